@@ -1,0 +1,196 @@
+"""The record. Once validated it is a plain dict, so that it goes to and from the store as JSON with no second check."""
+
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, TypeVar
+
+import orjson
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+    with_config,
+)
+from typing_extensions import TypedDict
+
+from ehr.codes import normalize
+from ehr.errors import NearcaseError, invalid
+
+if TYPE_CHECKING:  # ReadOnly lets a Record stand for an Encounter. Pydantic would only warn that it cannot enforce it.
+    from typing_extensions import ReadOnly
+else:
+    ReadOnly = NotRequired
+
+MAX_TEXT = 1_000
+MAX_FACTS = 10_000
+CodeField = Literal["diagnoses", "procedures", "medications"]
+CODE_FIELDS: tuple[CodeField, ...] = ("diagnoses", "procedures", "medications")
+_COLLECTIONS = (*CODE_FIELDS, "observations", "outcomes", "tags")
+STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+
+
+def _expecting(message: str) -> GetPydanticSchema:
+    """One plain message for a union or a pattern, in place of pydantic's list of branches."""
+    error = {"type": "custom-error", "custom_error_type": "invalid", "custom_error_message": message}
+    return GetPydanticSchema(lambda source, handler: {**error, "schema": handler(source)})
+
+
+def timestamp(start: str) -> float:
+    """Seconds since 1970. A time with no zone is UTC, and a date is its first moment."""
+    moment = datetime.fromisoformat(start)
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def _real_date(start: str) -> str:
+    try:
+        timestamp(start)
+    except ValueError:
+        raise ValueError("There is no such date or time") from None
+    return start
+
+
+def _any_case(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+def _present(fields: object) -> object:
+    """Drops nulls, which mean missing, and refuses an oversized encounter before any work is spent on it."""
+    if not isinstance(fields, dict):
+        return fields
+    present = {name: value for name, value in fields.items() if value is not None}
+    size = len(present) - sum(map(present.__contains__, Encounter.__annotations__))
+    for name in _COLLECTIONS:
+        facts = present.get(name)
+        if isinstance(facts, list | dict):
+            size += len(facts) if name not in ("outcomes", "tags") or len(facts) > MAX_FACTS else 0
+            if isinstance(facts, dict) and None in facts.values():
+                present[name] = {key: value for key, value in facts.items() if value is not None}
+    if size > MAX_FACTS:
+        raise ValueError(
+            f"An encounter holds at most {MAX_FACTS:,} codes and observations, and as many tags or outcomes"
+        )
+    return present
+
+
+Text = Annotated[
+    str,
+    StringConstraints(max_length=MAX_TEXT, pattern=r"^[^\x00]*$"),
+    _expecting(f"Expected text of at most {MAX_TEXT:,} characters, with no NUL"),
+]
+Name = Annotated[
+    str,
+    StringConstraints(min_length=1, max_length=MAX_TEXT, pattern=r"^[^\x00]*$"),
+    _expecting(f"Expected text of 1 to {MAX_TEXT:,} characters, with no NUL"),
+]
+Code = Annotated[Name, AfterValidator(normalize)]
+Codes = Annotated[list[Code], Field(fail_fast=True), AfterValidator(lambda codes: list(dict.fromkeys(codes)))]
+Start = Annotated[
+    str,
+    StringConstraints(max_length=40, pattern=r"^[0-9]{4}-[0-9]{2}-[0-9]{2}([T ][0-9][0-9:.+Z-]+)?$"),
+    _expecting("Expected an ISO date or time, such as 2024-03-14 or 2024-03-14T08:30:00Z"),
+    AfterValidator(_real_date),
+]
+Sex = Annotated[Literal["female", "male", "other", "unknown"], BeforeValidator(_any_case)]
+Whole = Annotated[int, Field(ge=-(2**63), lt=2**63)]
+Age = Annotated[
+    Annotated[int, Field(ge=0, le=150)] | Annotated[float, Field(ge=0, le=150)],
+    _expecting("Expected an age in years, from 0 to 150"),
+]
+Outcome = Annotated[
+    bool | Annotated[int, Field(ge=-(10**15), le=10**15)] | Annotated[float, Field(ge=-1e15, le=1e15)],
+    _expecting("Expected true, false or a number within ±1e15"),
+]
+
+
+@with_config(STRICT)
+class Quantity(TypedDict):
+    """A measurement with its unit."""
+
+    value: Whole | float | Text
+    unit: NotRequired[Text]
+
+
+Observation = Annotated[
+    bool | Whole | float | Text | Quantity,
+    _expecting(f'Expected a number, true, false, text of at most {MAX_TEXT:,} characters, or {{"value", "unit"}}'),
+]
+
+
+@with_config(STRICT)
+class Encounter(TypedDict, total=False):
+    """One visit or stay. Diagnoses stand in order of priority, unless `diagnoses_ranked` is false."""
+
+    patient_id: ReadOnly[Name]
+    encounter_id: ReadOnly[Name]
+    start: Start
+    sequence: Whole
+    age: Age
+    sex: Sex
+    diagnoses: Codes
+    diagnoses_ranked: bool
+    procedures: Codes
+    medications: Codes
+    observations: dict[Name, Observation]
+    outcomes: dict[Name, Outcome]
+    tags: dict[Name, Text]
+
+
+@with_config(STRICT)
+class Record(Encounter):
+    """An encounter as it is stored, with both ids."""
+
+    patient_id: Name
+    encounter_id: Name
+
+
+CheckedEncounter = Annotated[Encounter, BeforeValidator(_present)]
+CheckedRecord = Annotated[Record, BeforeValidator(_present)]
+_ENCOUNTER: TypeAdapter[Encounter] = TypeAdapter(CheckedEncounter)
+_RECORD: TypeAdapter[Record] = TypeAdapter(CheckedRecord)
+
+T = TypeVar("T")
+E = TypeVar("E", bound=Encounter)
+
+
+def parse_json(text: bytes | str) -> Any:
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise NearcaseError("invalid_json", f"Not valid JSON at character {error.pos + 1}: {error.msg}") from None
+
+
+def validate(shape: TypeAdapter[T], value: object) -> T:
+    try:
+        return shape.validate_python(value)
+    except ValidationError as error:
+        raise invalid(error.errors(include_url=False, include_input=False)) from None
+
+
+def to_encounter(value: object) -> Encounter:
+    return validate(_ENCOUNTER, value)
+
+
+def to_record(value: object) -> Record:
+    return validate(_RECORD, value)
+
+
+def record_from_json(text: bytes | str) -> Record:
+    return to_record(parse_json(text))
+
+
+def in_order(encounters: Iterable[E]) -> list[E]:
+    """One patient's encounters, oldest first: by `start`, else by `sequence`, else as given.
+
+    Where only some have a date, those are put in order among their own places, and the others stay where they were.
+    """
+    ordered = list(encounters)
+    for field, key in (("sequence", lambda e: e["sequence"]), ("start", lambda e: timestamp(e["start"]))):
+        places = [place for place, encounter in enumerate(ordered) if field in encounter]
+        for place, encounter in zip(places, sorted((ordered[place] for place in places), key=key), strict=True):
+            ordered[place] = encounter
+    return ordered
