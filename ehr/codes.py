@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-_CODE = re.compile(r"\s*([A-Za-z][A-Za-z0-9_.-]*)\s*:\s*(\S.*)", re.DOTALL)
+_CODE = re.compile(r"\s*([A-Za-z][A-Za-z0-9_.-]*)\s*:\s*(.*)", re.DOTALL)
 _ICD10 = re.compile(r"([A-Z][0-9A-Z]{2})\.?([0-9A-Z]*)")
 # The category, then the rest. A dot anywhere else does not match, so that 42.0 is never read as 420.
 ICD = {"icd9cm": re.compile(r"([0-9]{3}|V[0-9]{2}|E[0-9]{3})\.?([0-9]*)"), "icd10cm": _ICD10, "icd10": _ICD10}
@@ -18,7 +18,8 @@ def normalize(code: str) -> str:
     ('icd10cm:I50.23', 'icd9cm:E849.7', 'icd9cm:004.2')
     """
     parts = _CODE.fullmatch(code)
-    if not parts:
+    # Real exports hold a local code that is blank, which is a code like any other. A blank ICD or ATC code is not.
+    if not parts or (not parts[2] and parts[1].lower() in _IN_CAPITALS):
         raise ValueError("A code needs its system and is written system:code, such as icd10cm:I50.23 or icd9cm:428.0")
     system, value = parts[1].lower(), parts[2].rstrip()
     if system in _IN_CAPITALS:

@@ -1,8 +1,9 @@
 """Titles, parents and mappings of codes: the built-in ICD and ATC trees, and what the user has added."""
 
+import copy
 import csv
 import gzip
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -74,7 +75,13 @@ class Terminology:
         self.lineage = lru_cache(_CACHED)(self._lineage)
         self.levels = lru_cache(_CACHED)(self._levels)
         self.drug_class = lru_cache(_CACHED)(self._drug_class)
-        self.title = lru_cache(_CACHED)(self._title)
+        self.title: Callable[[str], str | None] = lru_cache(_CACHED)(self._title)
+
+    def with_titles(self, titles: Mapping[str, str]) -> "Terminology":
+        """The same trees, in which a code that has no title takes one of these."""
+        titled = copy.copy(self)
+        titled.title = lambda code: self.title(code) or titles.get(code)
+        return titled
 
     def known(self, code: str) -> bool:
         system = system_of(code)
