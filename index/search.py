@@ -1,0 +1,74 @@
+"""The index: a snapshot, and the changes since it was written."""
+
+from copy import copy
+
+import numpy as np
+
+from index.mask import Where
+from index.query import prepare
+from index.rows import Bytes, Hits, Ints, Rows, concatenate
+from index.scan_cpu import FARTHEST
+from index.segment import Segment
+from index.selection import merge
+
+__all__ = ["Hits", "Index"]
+
+# Each segment of added rows is at least _GROWTH times the next and holds _SMALLEST rows, or else the two are merged.
+# So a write rebuilds a few hundred rows on average, and 50,000 added rows make at most four segments to search.
+_GROWTH = 8
+_SMALLEST = 128
+_EVERYTHING = Where()
+
+
+class Index:
+    """Exact Hamming search. An index never changes, so any number of threads may share one."""
+
+    def __init__(self, snapshot: Segment, device: str = "cpu") -> None:
+        self._snapshot = snapshot.on(device)
+        self._added: tuple[tuple[Rows, Segment], ...] = ()
+        self.changes = 0  # rows added, and rows removed, since the snapshot
+
+    @staticmethod
+    def of(rows: Rows, device: str = "cpu") -> "Index":
+        """An index in memory, with no files."""
+        return Index(Segment.of(concatenate([rows])), device)
+
+    def __len__(self) -> int:
+        return len(self._snapshot) + sum(len(segment) for _, segment in self._added)
+
+    def apply(self, added: Rows, removed: Ints) -> "Index":
+        """A new index with these changes.
+
+        An added row replaces one with the same id, an id that is both added and removed is gone,
+        and a removed id that the index does not have is ignored.
+        """
+        if len(added) and added.widths != self._snapshot.widths:
+            raise ValueError(f"rows of widths {added.widths} cannot join an index of widths {self._snapshot.widths}")
+        removed = np.asarray(removed, np.int64)
+        stale = np.union1d(added.ids, removed)
+        index = copy(self)
+        index._snapshot = self._snapshot.without(stale)
+        index._added = tuple((rows, segment.without(stale)) for rows, segment in self._added)
+        index.changes += len(self) - len(index) + len(added)
+        if len(added):
+            index._added = _extend(index._added, added.keep(~np.isin(added.ids, removed)) if len(removed) else added)
+        return index
+
+    def search(self, bits: Bytes, n: int, where: Where = _EVERYTHING) -> Hits:
+        """The first n rows that pass the filter, by distance from `bits` and then by tie."""
+        query = prepare(bits, where, self._snapshot.widths)
+        hits = self._snapshot.search(query, n)
+        for _, segment in self._added:
+            ceiling = hits.distances[-1] if len(hits) == n > 0 else FARTHEST
+            hits = merge(hits, segment.search(query, n, ceiling), n)
+        return hits
+
+
+def _extend(segments: tuple[tuple[Rows, Segment], ...], added: Rows) -> tuple[tuple[Rows, Segment], ...]:
+    kept, parts, size = list(segments), [added], len(added)
+    while kept and len(kept[-1][1]) < max(_GROWTH * size, _SMALLEST):
+        rows, segment = kept.pop()
+        parts.insert(0, segment.survivors(rows))
+        size += len(segment)
+    rows = concatenate(parts)
+    return (*kept, (rows, Segment.of(rows)))

@@ -1,0 +1,103 @@
+"""A fixed set of rows that can be searched: a whole snapshot, or some of the rows added since."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from index.blocks import SOURCE, Blocks, lay_out
+from index.machine import BLOCK
+from index.mask import Postings, bitmap, invert, make_mask
+from index.query import Query
+from index.rows import Bytes, Hits, Ints, Rows
+from index.scan_cpu import FARTHEST, make_plan
+from index.selection import select
+
+if TYPE_CHECKING:
+    from index.scan_gpu import GpuScan
+
+
+class Directory(NamedTuple):
+    """Where each id stands."""
+
+    ids: Ints  # [n], sorted
+    positions: NDArray[np.uint32]
+
+
+def build(rows: Rows, order: Ints, centres: Bytes) -> tuple[Blocks, Postings, Directory]:
+    blocks = lay_out(rows, order, centres)
+    positions = np.empty(len(rows), np.uint32)
+    positions[order] = np.arange(len(rows), dtype=np.uint32)
+    by_id = rows.ids.argsort(kind="stable")
+    return blocks, invert(rows, positions, blocks.values), Directory(rows.ids[by_id], positions[by_id])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Segment:
+    """`Index` asks a snapshot for no more than `widths`, `len`, `on`, `without` and `search`."""
+
+    widths: tuple[int, int, int]
+    blocks: Blocks
+    postings: Postings
+    directory: Directory
+    live: Ints  # a bitmap of the positions that have not been removed
+    size: int
+    gpu: "GpuScan | None" = None
+
+    @staticmethod
+    def of(rows: Rows) -> "Segment":
+        """Rows in the order given, which is quick to build and leaves the scan few blocks to skip."""
+        order = np.arange(len(rows))
+        parts = build(rows, order, rows.codes[::BLOCK])
+        return Segment(rows.widths, *parts, all_live(len(rows)), len(rows))
+
+    def __len__(self) -> int:
+        return self.size
+
+    def on(self, device: str) -> Self:
+        if device == "cpu":
+            return self
+        from index.scan_gpu import GpuScan  # torch and Triton take seconds to import
+
+        return replace(self, gpu=GpuScan(self.blocks, device))
+
+    def without(self, ids: Ints) -> Self:
+        """This segment less those of the distinct `ids` that it has."""
+        known = self.directory.ids
+        if not len(known):
+            return self
+        places = np.minimum(known.searchsorted(ids), len(known) - 1)
+        positions = self.directory.positions[places[known[places] == ids]].astype(np.int64)
+        if len(positions):
+            positions = positions[self._is_live(positions)]
+        if not len(positions):
+            return self
+        live = self.live.copy()
+        np.bitwise_xor.at(live, positions >> 6, 1 << (positions & 63))
+        return replace(self, live=live, size=self.size - len(positions))
+
+    def survivors(self, rows: Rows) -> Rows:
+        """Those of the rows that this segment was built from that are still in it."""
+        if self.size == len(rows):
+            return rows
+        kept = np.empty(len(rows), np.bool_)
+        kept[self.blocks.keys[:, SOURCE]] = self._is_live(np.arange(len(rows)))
+        return rows.keep(kept)
+
+    def search(self, query: Query, n: int, ceiling: int = FARTHEST) -> Hits:
+        """The first n rows that pass the query's filter and are no farther than `ceiling`."""
+        n = min(n, self.size)
+        if n <= 0:
+            return Hits(np.empty((4, 0), np.int64), np.empty((0, self.widths[1]), np.uint8))
+        mask = self.live if query.sets is None else make_mask(self.postings, self.live, query.sets, query.ranges)
+        if self.gpu is not None:
+            return self.gpu.search([query], mask, n, ceiling)[0]
+        return select(self.blocks, make_plan(self.blocks, query.words), mask, query, n, ceiling)
+
+    def _is_live(self, positions: Ints) -> NDArray[np.bool_]:
+        return (self.live[positions >> 6] >> (positions & 63) & 1).astype(np.bool_)
+
+
+def all_live(rows: int) -> Ints:
+    return bitmap(np.ones(rows, np.bool_))

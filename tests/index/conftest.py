@@ -1,0 +1,70 @@
+import os
+
+import numpy as np
+import pytest
+import torch
+
+from index.rows import Rows
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+def _make_rows(count, code_bytes=16, seed=0, first_id=0, width=12, noise=0.1):
+    """Codes around a few centres; terms 0 to 1 and 10 to 14 are common, and those from 100 are rare."""
+    rng = np.random.default_rng(seed)
+    centres = np.random.default_rng(code_bytes).random((12, 8 * code_bytes)) < 0.5
+    bits = centres[rng.integers(12, size=count)] ^ (rng.random((count, 8 * code_bytes)) < noise)
+    values = np.stack([rng.integers(0, 90, count), rng.uniform(1e9, 2e9, count)], axis=1)
+    values[rng.random(values.shape) < 0.1] = np.nan
+    terms = rng.integers([0, 10, 100, 100], [2, 15, 150, 3000], (count, 4))
+    present = rng.random(terms.shape) < 0.8
+    return Rows(
+        ids=first_id + rng.permutation(count),
+        ties=rng.integers(-(2**63), 2**63, count),
+        groups=rng.integers(0, count // 3 + 1, count),
+        codes=np.packbits(bits, axis=1),
+        vectors=rng.integers(0, 256, (count, width), np.uint8),
+        values=values,
+        terms=terms[present],
+        offsets=np.concatenate([[0], present.sum(axis=1).cumsum()]),
+    )
+
+
+def _passing(rows, where):
+    owners = np.repeat(np.arange(len(rows)), np.diff(rows.offsets))
+
+    def has(terms):
+        return np.bincount(owners[np.isin(rows.terms, np.array(terms, np.int64))], minlength=len(rows)) > 0
+
+    passing = ~has(where.none_of)
+    for terms in where.any_of:
+        passing &= has(terms)
+    for column, low, high in where.ranges:
+        passing &= (low <= rows.values[:, column]) & (rows.values[:, column] <= high)
+    if where.not_group is not None:
+        passing &= rows.groups != where.not_group
+    return np.flatnonzero(passing)
+
+
+def _check(index, rows, bits, n, where):
+    """The reference that judges every back end: filter, measure and sort all the rows."""
+    distances = np.bitwise_count(rows.codes ^ bits).sum(axis=1)
+    passing = _passing(rows, where)
+    first = passing[np.lexsort((rows.ties[passing], distances[passing]))][:n]
+    hits = index.search(bits, n, where)
+    np.testing.assert_array_equal(hits.distances, distances[first])
+    np.testing.assert_array_equal(hits.ids, rows.ids[first])
+    np.testing.assert_array_equal(hits.groups, rows.groups[first])
+    np.testing.assert_array_equal(hits.vectors, rows.vectors[first])
+    return hits
+
+
+@pytest.fixture(scope="session")
+def make_rows():
+    return _make_rows
+
+
+@pytest.fixture(scope="session")
+def check():
+    return _check
