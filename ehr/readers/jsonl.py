@@ -1,0 +1,60 @@
+"""JSON Lines in the record's own shape."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ehr.encounter import Record, parse_json, to_record
+from ehr.errors import NearcaseError
+from ehr.readers.dates import iso_date, order_shown
+from ehr.readers.documents import documents
+from ehr.readers.files import open_text
+from ehr.readers.reading import BadValue, Reading
+
+_START = re.compile(r'"start"\s*:\s*"\s*([^"]*)"', re.IGNORECASE)
+
+
+def _date_order(path: Path) -> str | None:
+    with open_text(path) as lines:
+        orders = order_shown(start.replace("\\/", "/") for line in lines for start in _START.findall(line))
+    return orders.pop() if len(orders) == 1 else None
+
+
+def _respelt(fields: dict[str, Any], date_order: Callable[[], str | None]) -> dict[str, Any]:
+    """Mends what a trip through a spreadsheet or a data frame does to a record, where nothing was lost."""
+    mended = {name.strip().lower(): value for name, value in fields.items() if value != ""}
+    if len(mended) < sum(value != "" for value in fields.values()):
+        raise NearcaseError("invalid_input", "A field is given twice")
+    for name in ("patient_id", "encounter_id", "sequence"):
+        value = mended.get(name)
+        if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 1e15):
+            mended[name] = int(value) if name == "sequence" else str(int(value))
+    for name in ("age", "sequence"):
+        if isinstance(value := mended.get(name), str) and re.fullmatch(r"(0|[1-9][0-9]{0,14})([.,][0-9]+)?", value):
+            mended[name] = parse_json(value.replace(",", "."))
+    if type(start := mended.get("start")) in (str, int, float):
+        try:
+            mended["start"] = iso_date(str(start), date_order())
+        except BadValue as error:
+            error.field = "start"
+            raise
+    return mended
+
+
+def read_jsonl(path: Path, reading: Reading) -> Iterator[tuple[Record, str]]:
+    date_order = cache(lambda: _date_order(path))
+    for fields, place in documents(path, reading):
+        try:
+            try:
+                record = to_record(fields)
+            except NearcaseError:
+                if not isinstance(fields, dict):
+                    raise NearcaseError("invalid_input", "Expected an encounter, as a JSON object") from None
+                record = to_record(_respelt(fields, date_order))
+            record = reading.accept(record)
+        except NearcaseError as error:
+            reading.reject(error, place)
+        else:
+            yield record, place

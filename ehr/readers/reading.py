@@ -1,0 +1,107 @@
+"""What every reader is given: the user's options, and the summary in which it accounts for each row."""
+
+import re
+from array import array
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from ehr.codes import system_of
+from ehr.encounter import CODE_FIELDS, MAX_TEXT, Record, to_record
+from ehr.errors import NearcaseError
+from ehr.terminology import Terminology
+
+_MAX_CAUSES = 200
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    format: str | None = None
+    mapping: Path | None = None
+    id_prefix: str = ""
+    skip_invalid: bool = False
+    window_hours: float | None = 24  # None is the whole stay
+    identifier_system: str | None = None
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+class Summary:
+    """What a load read, and what it left out and why."""
+
+    def __init__(self) -> None:
+        self.terminology = Terminology()
+        self.encounters = 0
+        self.codes: Counter[str] = Counter()
+        self.left_out: Counter[str] = Counter()
+        self.titles: dict[str, str] = {}
+        self._observations = 0
+        self._patients = array("q")  # hashes, at 8 bytes an encounter
+
+    def count(self, record: Record) -> None:
+        self.encounters += 1
+        self._patients.append(hash(record["patient_id"]))
+        self._observations += len(record.get("observations", ()))
+        self.codes.update([code for field in CODE_FIELDS for code in record.get(field, ())])
+
+    def leave_out(self, cause: str, count: int = 1) -> None:
+        if count:
+            listed = cause in self.left_out or len(self.left_out) < _MAX_CAUSES
+            self.left_out[cause if listed else "rows with other causes"] += count
+
+    def lines(self) -> list[str]:
+        systems: Counter[str] = Counter()
+        known: Counter[str] = Counter()
+        for code, count in self.codes.items():
+            systems[system_of(code)] += count
+            known[system_of(code)] += count * self.terminology.known(code)
+        patients = len(np.unique(np.array(self._patients)))
+        lines = [f"Read {_counted(self.encounters, 'encounter')} of {_counted(patients, 'patient')}."]
+        if systems:
+            lines.append(f"Codes: {systems.total():,}, {known.total() / systems.total():.1%} recognised")
+            lines += [f"  {name}: {n:,}, {known[name] / n:.1%} recognised" for name, n in systems.most_common()]
+        if self._observations:
+            lines.append(f"Observations: {self._observations:,}")
+        lines.append("Left out:" if self.left_out else "Left out: nothing")
+        return lines + [f"  {cause}: {count:,}" for cause, count in self.left_out.most_common()]
+
+
+class BadValue(NearcaseError):
+    """A fault in a file's value. The message shows the value, and the summary counts by `cause`, which does not."""
+
+    def __init__(self, value: object, cause: str, field: str | None = None) -> None:
+        super().__init__("invalid_input", f"{str(value)[:60]!r} {cause}", field)
+        self.cause = f"a value {cause}"
+
+
+def placed(error: NearcaseError, place: str) -> NearcaseError:
+    return NearcaseError(error.code, f"{place}: {error}")
+
+
+@dataclass(frozen=True)
+class Reading:
+    options: ReadOptions
+    summary: Summary
+    terminology: Terminology
+
+    def reject(self, error: NearcaseError, place: str) -> None:
+        """Stops at a bad row, or counts it if the user asked to skip those."""
+        if not self.options.skip_invalid:
+            raise placed(error, place) from None
+        cause = error.cause if isinstance(error, BadValue) else re.sub(r" at character \d+.*", "", error.detail)
+        field = re.sub(r"\[\d+\]", "", f"{error.field}: " if error.field else "")
+        self.summary.leave_out(f"invalid rows ({field}{cause})")
+
+    def accept(self, record: Record) -> Record:
+        if prefix := self.options.id_prefix:
+            record = to_record(record | {name: prefix + record[name] for name in ("patient_id", "encounter_id")})
+        self.summary.count(record)
+        return record
+
+    def keep_title(self, code: str, title: str | None) -> None:
+        if title and code not in self.summary.titles and not self.terminology.title(code):
+            self.summary.titles[code] = " ".join(title.replace("\0", " ").split())[:MAX_TEXT]
