@@ -62,8 +62,9 @@ def whole_words(codes: Bytes) -> Bytes:
 
 def distances(codes: Bytes, others: Bytes) -> NDArray[np.int16]:
     """Hamming distances along the last axis, between codes of whole words."""
-    counts = np.bitwise_count(codes.view(np.uint64) ^ others.view(np.uint64)).astype(np.int16)
-    return sum((counts[..., word] for word in range(1, counts.shape[-1])), counts[..., 0])
+    counts = np.bitwise_count(codes.view(np.uint64) ^ others.view(np.uint64))
+    total: NDArray[np.int16] = np.einsum("...w->...", counts, dtype=np.int16)  # `sum` is slow along a short axis
+    return total
 
 
 def lay_out(rows: Rows, order: Ints, centres: Bytes) -> Blocks:

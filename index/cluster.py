@@ -65,6 +65,6 @@ def _k_means(codes: Bytes, count: int, gpu: bool) -> tuple[Ints, Bytes]:
     sample = codes[np.random.default_rng(0).integers(len(codes), size=_SAMPLE * count)]
     means = faiss.Kmeans(bits, count, niter=_ITERATIONS, gpu=gpu)
     means.train(np.unpackbits(sample, axis=1).astype(np.float32))
-    centres = np.packbits(means.centroids > 0.5, axis=1)
+    centres = np.packbits(np.asarray(means.centroids) > 0.5, axis=1)
     _, nearest = faiss.knn_hamming(codes, centres, 1)
     return nearest[:, 0], centres

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -16,6 +17,7 @@ from numba.extending import intrinsic, models, register_model
 
 LINE_WORDS = 8
 BLOCK = 64 * LINE_WORDS
+ZERO = cast(int, np.int64(0))  # Numba compiles a step once more for each literal that it may be passed
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

@@ -9,7 +9,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from index.blocks import block_count, read_only
-from index.machine import BLOCK, LINE_WORDS, given, kernel, step
+from index.machine import BLOCK, LINE_WORDS, ZERO, given, kernel, step
 from index.rows import Floats, Ints, Rows
 
 BINS = 32
@@ -160,15 +160,15 @@ def _fill_mask(postings: Postings, live: Ints, sets: Ints, ranges: Floats, mask:
         excluded = end == len(sets)
         if sets[start] or not excluded:
             _unite(postings, sets[start + 1 : end], union)
-            _intersect(mask, union, -np.int64(excluded))  # type: ignore[arg-type]
+            _intersect(mask, union, ZERO - excluded)
         start = end
     for bounds in range(len(ranges)):
         column = int(ranges[bounds, 0])
         low = _last_at_most(postings.edges[column], ranges[bounds, 1])
         high = _last_at_most(postings.edges[column], ranges[bounds, 2]) + 1
-        _intersect(mask, postings.at_least[column, low], np.int64(0))  # type: ignore[arg-type]
+        _intersect(mask, postings.at_least[column, low], ZERO)
         if high < BINS:
-            _intersect(mask, postings.at_least[column, high], np.int64(-1))  # type: ignore[arg-type]
+            _intersect(mask, postings.at_least[column, high], ~ZERO)
 
 
 def make_mask(postings: Postings, live: Ints, sets: Ints, ranges: Floats) -> Ints:

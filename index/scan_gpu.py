@@ -20,7 +20,7 @@ _TILE = 8  # blocks for each program
 _UPLOAD = 2**22  # rows at a time
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def _popcount(x):  # type: ignore[no-untyped-def]
     """Shifts and masks: Triton's interpreter has no `popc`."""
     x = x - ((x >> 1) & 0x55555555)
@@ -78,7 +78,7 @@ class GpuScan:
         """[queries, blocks]: floors under the distances of the mask's rows, exact but for a last block with no mask."""
         count = self._codes.shape[1] // BLOCK
         minima = torch.empty((len(words), count), dtype=torch.int16, device=self._codes.device)
-        with torch.cuda.device_of(minima):
+        with torch.cuda.device(minima.get_device()):
             _block_minima[(triton.cdiv(count, _TILE) * len(words),)](
                 self._codes,
                 self._upload(words),

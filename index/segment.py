@@ -96,7 +96,7 @@ class Segment:
         return select(self.blocks, make_plan(self.blocks, query.words), mask, query, n, ceiling)
 
     def _is_live(self, positions: Ints) -> NDArray[np.bool_]:
-        return (self.live[positions >> 6] >> (positions & 63) & 1).astype(np.bool_)
+        return np.asarray(self.live[positions >> 6] >> (positions & 63) & 1, np.bool_)
 
 
 def all_live(rows: int) -> Ints:

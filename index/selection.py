@@ -8,6 +8,7 @@ from index.blocks import BLOCKS, GROUP, ID, KEYS, SOURCE, TIE, Blocks
 from index.machine import (
     BLOCK,
     LINE_WORDS,
+    ZERO,
     copy_bytes,
     count_line,
     given,
@@ -171,13 +172,13 @@ def _select(
         tally[place] = offsets[place] = coming[place] = 0
 
     # No row after (ceiling, last_tie) can be among the first n. `nearer` candidates are strictly under the ceiling.
-    last_tie, nearer, pooled, waits = _LAST_TIE, np.int64(0), np.int64(0), np.int64(0)
-    block, apart, turn = np.int64(-1), np.int64(0), 0
+    last_tie, nearer, pooled, waits = _LAST_TIE, ZERO, ZERO, ZERO
+    block, apart, turn = ZERO - 1, ZERO, 0
     while True:
         # A block is chosen one turn before it is sieved, so that its planes arrive while the one before is counted.
-        chosen, chosen_apart = np.int64(-1), np.int64(0)
+        chosen, chosen_apart = ZERO - 1, ZERO
         while turn < len(plan) and chosen < 0 and waits < _BATCH:
-            candidate, floor = np.int64(plan[turn, 0]), plan[turn, 1]
+            candidate, floor = ZERO + plan[turn, 0], plan[turn, 1]
             turn += 1
             if floor > ceiling:
                 continue
@@ -201,7 +202,7 @@ def _select(
                 pooled += wanted
                 tally[distance] += wanted
                 nearer += wanted & (distance < ceiling)
-            waits = np.int64(0)
+            waits = ZERO
             while nearer >= n:
                 ceiling, last_tie = ceiling - 1, _LAST_TIE
                 nearer -= tally[ceiling]

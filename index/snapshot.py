@@ -46,7 +46,7 @@ class Snapshot(Segment):
             mapped = _map(folder / _ARRAYS)
             if checksum != _checksum(folder.name, manifest, mapped, _map(folder / _CODES)):
                 raise DamagedSnapshot(f"the snapshot {folder} does not match its checksum")
-            holder = faiss.read_index_binary(str(folder / _CODES), faiss.IO_FLAG_MMAP_IFC)
+            holder: Any = faiss.read_index_binary(str(folder / _CODES), faiss.IO_FLAG_MMAP_IFC)
         except (OSError, ValueError, RuntimeError) as error:
             raise DamagedSnapshot(f"the snapshot {folder} cannot be read: {error}") from error
         described = json.loads(manifest)
