@@ -1,0 +1,78 @@
+"""Builds the web application. Nothing is built at import."""
+
+import gc
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+import torch
+from fastapi import FastAPI
+from fastapi_offline import FastAPIOffline
+from starlette.exceptions import HTTPException
+
+from app import upkeep
+from app.api import admin, cds, codes, health, openapi, page, problems, queries, records
+from app.api.metrics import Metrics
+from app.api.observe import Observe
+from app.live import Follower
+from app.ratelimit import Limiter
+from app.service import Service
+from app.settings import Settings, read_settings
+from ehr.errors import NearcaseError
+
+DESCRIPTION = """Similar patients and likely next diagnoses, from a hospital's own records.
+
+Nearcase supports a clinician's judgement. It is not a certified medical device."""
+ROUTERS = (queries.router, records.router, codes.router, admin.router, cds.router, health.router, page.router)
+
+
+def create_app(settings: Settings, on_ready: Callable[[], None] | None = None) -> FastAPI:
+    service = Service(settings)
+    follower = Follower(service)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        upkeep.warm_up(follower)
+        stop = threading.Event()
+        threading.Thread(target=upkeep.keep, args=(follower, stop), name="upkeep", daemon=True).start()
+        if on_ready:
+            on_ready()
+        yield
+        stop.set()
+        service.store.close()
+
+    app = FastAPIOffline(
+        title="Nearcase",
+        version=version("nearcase"),
+        description=DESCRIPTION,
+        lifespan=lifespan,
+        # Given as routes, not included as routers, which would be searched through on every request.
+        routes=[route for router in ROUTERS for route in router.routes],
+        redoc_url=None,
+        redirect_slashes=False,
+        separate_input_output_schemas=False,
+        swagger_ui_parameters={"validatorUrl": None},
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},  # paths hold ids
+        exception_handlers={NearcaseError: problems.handle, HTTPException: problems.handle},
+    )
+    app.add_middleware(Observe)
+    openapi.complete(app.openapi())
+    app.state.service, app.state.follower = service, follower
+    app.state.limiter, app.state.metrics = Limiter(settings.redis_url), Metrics(follower)
+    cds.configure(app, settings)
+    app.state.self_contained = service.database.embedded and not settings.redis_url
+    return app
+
+
+def worker_app(settings: Settings | None = None, on_ready: Callable[[], None] | None = None) -> FastAPI:
+    """The application of a process that does nothing but serve it."""
+    torch.set_num_threads(1)  # the cores are for the workers
+
+    def ready() -> None:
+        gc.freeze()  # the collector would otherwise walk torch's modules and the ICD trees in the middle of a query
+        gc.set_threshold(20_000)
+        if on_ready:
+            on_ready()
+
+    return create_app(settings or read_settings(), ready)

@@ -1,0 +1,31 @@
+"""What the OpenAPI document must say that FastAPI cannot see: the problems, and the header that every key may send."""
+
+from http import HTTPStatus
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from app.api.problems import MEDIA_TYPE, Problem
+
+_ACTING_USER = {
+    "name": "X-Acting-User",
+    "in": "header",
+    "description": "The person on whose behalf the call is made, for the audit trail",
+    "schema": {"type": "string"},
+}
+
+
+def complete(document: dict[str, Any]) -> None:
+    schemas = document["components"]["schemas"]
+    for unused in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(unused, None)
+    schemas["Problem"] = TypeAdapter(Problem).json_schema()
+    content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
+    for path, operations in document["paths"].items():
+        for operation in operations.values():
+            statuses = [503] if path == "/readyz" else []
+            if "security" in operation:
+                operation.setdefault("parameters", []).append(_ACTING_USER)
+                statuses = [401, 403, 404, 422, 429, 503, *([409, 413] if "requestBody" in operation else [])]
+            for status in statuses:
+                operation["responses"][str(status)] = {"description": HTTPStatus(status).phrase, "content": content}

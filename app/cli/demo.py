@@ -1,0 +1,74 @@
+"""One command from nothing to a running service."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.cli.operate import Port
+from app.cli.reading import Mapping
+
+if TYPE_CHECKING:
+    from ehr.encounter import Record
+
+commands = typer.Typer()
+HOST, PATIENTS = "127.0.0.1", 2_000
+
+
+def _invitation(address: str, key: str, example: "Record", synthetic: bool) -> str:
+    import json
+    import shlex
+    from urllib.parse import urlencode
+
+    query = shlex.quote(json.dumps({"encounter_id": example["encounter_id"], "k": 3}))
+    return f"""
+Nearcase is running at {address}{" on synthetic data: no patient in it is real" if synthetic else ""}.
+
+  Open  {address}/#{urlencode({"key": key, "encounter": example["encounter_id"]})}
+  API   {address}/docs
+  Key   {key}
+
+curl -s {address}/retrieve -H 'Authorization: Bearer {key}' -H 'Content-Type: application/json' -d {query}
+
+Ctrl+C stops it, and deletes the demo's data."""
+
+
+@commands.command()
+def demo(
+    data: Annotated[Path | None, typer.Option(metavar="PATH", help="Your own data instead of synthetic.")] = None,
+    mapping: Mapping = None,
+    port: Port = 8000,
+) -> None:
+    """Load, train and serve in a temporary home, and print how to try it."""
+    from tempfile import TemporaryDirectory
+
+    from model.retriever import RetrieverSettings
+
+    from app.api import server
+    from app.cli.data import load_records
+    from app.cli.models import train_model
+    from app.cli.session import audited, say
+    from app.settings import read_settings
+    from app.store import keys, reading
+    from ehr import synthetic
+    from ehr.readers.source import ReadOptions, Summary, read
+    from ehr.terminology import Terminology
+
+    server.check_port(HOST, port)
+    with TemporaryDirectory(prefix="nearcase-demo-") as home:
+        settings = read_settings().model_copy(update={"home": Path(home), "database_url": None, "redis_url": None})
+        with audited("demo", data, settings) as (service, event):
+            summary = Summary()
+            if data:
+                placed = read([data], ReadOptions(mapping=mapping), summary, Terminology())
+            else:
+                say(f"Making {PATIENTS:,} synthetic patients. None of them is real.")
+                summary.titles.update(synthetic.TITLES)
+                placed = ((record, "synthetic") for record in synthetic.generate(PATIENTS))
+            say(load_records(service, event, placed, summary, skip=False))
+            event.model = train_model(service, RetrieverSettings(), None, activate=True)
+            key = keys.create(service.database, "demo", ["admin"])
+            with service.database.connected() as connection:
+                example = max(reading.latest(connection, 20), key=lambda record: len(record.get("diagnoses", ())))
+        invitation = _invitation(f"http://{HOST}:{port}", key, example, synthetic=not data)
+        server.serve(settings, HOST, port, workers=1, on_ready=lambda: print(invitation, flush=True))

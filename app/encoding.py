@@ -1,0 +1,20 @@
+"""Encounters to the bytes that the store keeps for a model."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from app.store.models import Shape
+from ehr.encounter import Record
+
+if TYPE_CHECKING:
+    from model.retriever import Retriever
+
+
+def shape_of(retriever: "Retriever | None") -> Shape:
+    return Shape(retriever.bits // 8, retriever.width) if retriever else Shape(0, 0)
+
+
+def encode(retriever: "Retriever | None", records: Sequence[Record]) -> list[bytes]:
+    return [row.tobytes() for row in np.hstack(retriever.encode(records))] if retriever and records else []

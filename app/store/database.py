@@ -1,0 +1,121 @@
+"""Transactions, locks and bulk statements, behind one interface for SQLite and PostgreSQL."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
+
+from sqlalchemy import ClauseElement, ColumnElement, Connection, Engine, Table, exc
+
+from ehr.errors import NearcaseError
+
+Build = Callable[["Database"], ClauseElement]
+ENGINE_OPTIONS: dict[str, Any] = {
+    "isolation_level": "AUTOCOMMIT",  # transactions are begun by name, and a lone statement needs none
+    "hide_parameters": True,  # they are patient data
+    "pool_size": 8,
+    "max_overflow": 48,
+    "pool_use_lifo": True,
+}
+
+
+class Database(ABC):
+    engine: Engine
+    embedded: bool
+    begin_read: str
+    begin_write: str
+    faults: tuple[type[Exception], ...]  # the errors, of the driver and the pool, that mean "the store is away"
+
+    def __init__(self) -> None:
+        self._compiled: dict[Build, str] = {}
+
+    @abstractmethod
+    def among(self, column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
+        """`column IN` a list of any length, which is bound as one `listed` parameter."""
+
+    @abstractmethod
+    def listed(self, values: Sequence[int] | Sequence[str]) -> object: ...
+
+    @abstractmethod
+    def contains(self, column: ColumnElement[str], text: str) -> ColumnElement[bool]:
+        """An exact substring test. LIKE would ignore case on SQLite."""
+
+    @abstractmethod
+    def insert(self, connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+        """Inserts tuples of all the table's columns, by the driver's fastest way."""
+
+    @abstractmethod
+    def try_lock(self, name: str) -> AbstractContextManager[bool]:
+        """Whether this holder got a lock among all who share the database. It ends with the process."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Removes deleted data from the database's files."""
+
+    @contextmanager
+    def lock(self, name: str, timeout: float | None = None) -> Iterator[bool]:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        while True:
+            with self.try_lock(name) as held:
+                if held or (deadline is not None and time.monotonic() >= deadline):
+                    yield held
+                    return
+            time.sleep(0.05)
+
+    def unavailable(self, fault: BaseException) -> NearcaseError:
+        self.engine.dispose()  # after one lost connection, the others in the pool are lost too
+        cause = str(fault).partition("\n")[0]
+        if "disk is full" in cause or "No space left" in cause:
+            return NearcaseError("disk_full", "The database's disk is full. Free some space and try again")
+        return NearcaseError("store_unavailable", f"The database cannot be used: {cause}")
+
+    @contextmanager
+    def connected(self) -> Iterator[Connection]:
+        try:
+            with self.engine.connect() as connection:
+                yield connection
+        except exc.DBAPIError as error:
+            if not isinstance(error.orig, self.faults):
+                raise
+            raise self.unavailable(error.orig) from None
+        except self.faults as error:
+            raise self.unavailable(error) from None
+
+    @contextmanager
+    def _transaction(self, begin: str) -> Iterator[Connection]:
+        with self.connected() as connection:
+            connection.exec_driver_sql(begin)
+            try:
+                yield connection
+                connection.exec_driver_sql("COMMIT")
+            except BaseException:
+                with suppress(exc.SQLAlchemyError):  # a full disk or a lost connection has rolled back already
+                    connection.exec_driver_sql("ROLLBACK")
+                raise
+
+    def reading(self) -> AbstractContextManager[Connection]:
+        """A transaction that sees the database as it stood at one moment."""
+        return self._transaction(self.begin_read)
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        return self._transaction(self.begin_write)
+
+    def quick(self, build: Build, **parameters: object) -> list[Any]:
+        """Runs a statement of the query path: compiled once and given to the driver, at a fifth of the usual cost."""
+        sql = self._compiled.get(build)
+        if sql is None:
+            sql = self._compiled[build] = str(build(self).compile(self.engine))
+        try:
+            pooled = self.engine.raw_connection()
+            try:
+                cursor = pooled.cursor()
+                cursor.execute(sql, parameters)
+                return list(cursor.fetchall()) if cursor.description else []
+            except self.faults:
+                pooled.invalidate()
+                raise
+            finally:
+                pooled.close()
+        except self.faults as error:
+            raise self.unavailable(error) from None

@@ -1,0 +1,57 @@
+"""Each model's encoding of each encounter, and the changes that an index needs to follow the store."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import orjson
+from sqlalchemy import ColumnElement, Connection, Select, select
+
+from app.store.database import Database
+from app.store.reading import REVISION, VISIBLE, pages
+from app.store.tables import encodings, encounters, tombstones, writes
+from ehr.encounter import Record
+
+Encoded = Sequence[tuple[int, bytes, bytes]]  # row id, facets, encoding
+
+
+def _encoding(model_id: str) -> Select[Any]:
+    return select(encodings.c.encoding).where(
+        encodings.c.model_id == model_id, encodings.c.row_id == encounters.c.row_id
+    )
+
+
+def _encoded(model_id: str) -> Select[*tuple[Any, ...]]:
+    return select(encounters.c.row_id, encounters.c.facets, _encoding(model_id).scalar_subquery())
+
+
+def written_since(revision: int, besides: int = -1) -> ColumnElement[bool]:
+    return encounters.c.write_id.in_(select(writes.c.id).where(writes.c.revision > revision, writes.c.id != besides))
+
+
+def up_to(connection: Connection, model_id: str, revision: int, draft: int = -1) -> Iterator[Encoded]:
+    """Pages of the rows at this revision, less any that have gone since, and with those of an unpublished write."""
+    wanted = _encoded(model_id).where((revision >= REVISION) | (encounters.c.write_id == draft))
+    for page in pages(connection, wanted):
+        yield [(row, facets, encoding) for row, facets, encoding in page]
+
+
+def changes(connection: Connection, model_id: str, revision: int, besides: int = -1) -> tuple[Encoded, Sequence[int]]:
+    """The rows added since this revision that are still there, and the ids of those removed."""
+    added = connection.execute(_encoded(model_id).where(written_since(revision, besides)))
+    removed = connection.scalars(select(tombstones.c.row_id).where(tombstones.c.revision > revision)).all()
+    return [(row, facets, encoding) for row, facets, encoding in added], removed
+
+
+def missing(connection: Connection, model_id: str, since: int | None) -> Iterator[tuple[list[int], list[Record]]]:
+    """Pages of the rows that this model has not encoded, among all or among those written since a revision."""
+    which = VISIBLE if since is None else written_since(since)
+    wanted = select(encounters.c.row_id, encounters.c.record).where(which, ~_encoding(model_id).exists())
+    for page in pages(connection, wanted):
+        yield [row for row, _ in page], [orjson.loads(text) for _, text in page]
+
+
+def add(database: Database, connection: Connection, model_id: str, encoded: dict[int, bytes]) -> None:
+    """Stores encodings under the state's lock, except those of rows that were erased while being encoded."""
+    remaining = select(encounters.c.row_id).where(encounters.c.row_id.between(min(encoded), max(encoded)))
+    rows = [(model_id, row, encoded[row]) for row in connection.scalars(remaining) if row in encoded]
+    database.insert(connection, encodings, rows)

@@ -1,0 +1,7 @@
+"""The 64-bit name of a text. It is stored, so it must never change."""
+
+from xxhash import xxh3_64_intdigest
+
+
+def stable_key(text: str) -> int:
+    return xxh3_64_intdigest(text.encode()) - (1 << 63)

@@ -1,0 +1,65 @@
+"""Model files, and what can be said of a model without opening its file."""
+
+import time
+from typing import Any, NamedTuple
+
+import orjson
+from sqlalchemy import ColumnElement, Row, RowMapping, insert, select
+from typing_extensions import TypedDict
+
+from app.store import revisions
+from app.store.database import Database
+from app.store.paging import Page, iso_time, page
+from app.store.tables import models
+from ehr.errors import NearcaseError
+
+
+class Shape(NamedTuple):
+    """The two parts of a model's encodings. A model that only predicts has none."""
+
+    code_bytes: int
+    vector_bytes: int
+
+
+class ModelItem(TypedDict):
+    """`card` has the settings, the data, and the scores beside the baselines on held-out patients."""
+
+    id: str
+    created: str
+    active: bool
+    card: dict[str, Any]
+
+
+def add(database: Database, model_id: str, shape: Shape, card: dict[str, Any], file: bytes) -> None:
+    """A model's id is made from its content, so adding it again changes nothing."""
+    values = {"id": model_id, "created": time.time(), "card": orjson.dumps(card).decode(), "file": file}
+    with database.writing() as connection:
+        revisions.locked(connection)
+        if not connection.scalar(select(models.c.id).where(models.c.id == model_id)):
+            connection.execute(insert(models).values(**values, **shape._asdict()))
+
+
+def _one(database: Database, model_id: str, *columns: ColumnElement[Any]) -> Row[*tuple[Any, ...]]:
+    with database.connected() as connection:
+        if row := connection.execute(select(*columns).where(models.c.id == model_id)).first():
+            return row
+    raise NearcaseError("not_found", "No model has this id. `nearcase models list` shows them", "model")
+
+
+def file(database: Database, model_id: str) -> bytes:
+    return bytes(_one(database, model_id, models.c.file).file)
+
+
+def shape(database: Database, model_id: str) -> Shape:
+    return Shape(*_one(database, model_id, models.c.code_bytes, models.c.vector_bytes))
+
+
+def listing(database: Database, limit: int, cursor: str | None = None) -> Page[ModelItem]:
+    active = revisions.current(database).model_id
+
+    def item(row: RowMapping) -> ModelItem:
+        card = orjson.loads(row["card"])
+        return {"id": row["id"], "created": iso_time(row["created"]), "active": row["id"] == active, "card": card}
+
+    wanted = select(models.c.number, models.c.id, models.c.created, models.c.card)
+    return page(database, wanted, models.c.number, limit, cursor, item)

@@ -1,0 +1,73 @@
+"""Opens the databases that the settings name, and brings their schema up to date."""
+
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import exc, make_url
+
+from app.settings import Settings
+from app.store.database import Database
+from app.store.sqlite import SQLite
+from ehr.errors import NearcaseError
+
+
+@dataclass(frozen=True)
+class Store:
+    """SQLite has one writer, so there the audit trail is a file of its own, and a load never holds up a query."""
+
+    records: Database
+    audit: Database
+
+    def close(self) -> None:
+        self.records.engine.dispose()
+        self.audit.engine.dispose()
+
+
+def embedded_files(settings: Settings) -> tuple[Path, Path] | None:
+    """The files of the records and of the audit trail, or None where the store is PostgreSQL."""
+    if not settings.database_url:
+        return settings.home / "nearcase.db", settings.home / "audit.db"
+    try:
+        url = make_url(settings.database_url)
+    except (exc.ArgumentError, ValueError):
+        url = None
+    if url and url.get_backend_name() in ("postgresql", "postgres"):
+        return None
+    if url and url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:":
+        return Path(url.database).absolute(), Path(f"{url.database}.audit").absolute()
+    detail = "Expected postgresql://USER:PASSWORD@HOST/DATABASE or sqlite:///FILE"
+    raise NearcaseError("bad_setting", detail, "NEARCASE_DATABASE_URL")
+
+
+def open_store(settings: Settings) -> Store:
+    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if paths := embedded_files(settings):
+        store = Store(SQLite(paths[0], "FULL"), SQLite(paths[1], "NORMAL"))
+        migrate(store.records, "records")
+        migrate(store.audit, "audit")
+        return store
+    from app.store.postgres import PostgreSQL
+
+    database = PostgreSQL(make_url(str(settings.database_url)))
+    migrate(database, "records", "audit")
+    return Store(database, database)
+
+
+def migrate(database: Database, *parts: str) -> None:
+    config = Config()
+    config.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
+    scripts = ScriptDirectory.from_config(config)
+    with database.connected() as connection:
+        found = MigrationContext.configure(connection).get_current_revision()
+    if found == scripts.get_current_head():
+        return
+    if found and found not in {script.revision for script in scripts.walk_revisions()}:
+        raise NearcaseError("too_new", "This database was written by a newer Nearcase. Upgrade Nearcase to open it")
+    with database.lock("migrate"), database.writing() as connection:
+        config.attributes.update(connection=connection, parts=parts)
+        command.upgrade(config, "head")

@@ -1,0 +1,64 @@
+"""The shared store: PostgreSQL, through psycopg."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from sqlalchemy import ARRAY, URL, ColumnElement, Connection, Table, any_, bindparam, create_engine, exc, func, select
+
+from app.store.database import ENGINE_OPTIONS, Database
+from app.store.hashing import stable_key
+
+# Unless the URL says otherwise, a server that has gone silent is noticed in seconds.
+_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "15000", "keepalives_idle": "5", "keepalives_interval": "2"}
+
+
+class PostgreSQL(Database):
+    embedded = False
+    begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
+    begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED"
+    faults = (
+        psycopg.OperationalError,
+        psycopg.InterfaceError,
+        psycopg.errors.InsufficientPrivilege,
+        psycopg.errors.ReadOnlySqlTransaction,
+        exc.TimeoutError,
+    )
+
+    def __init__(self, url: URL) -> None:
+        super().__init__()
+        url = url.set(drivername="postgresql+psycopg", query={**_DEFAULTS, "client_encoding": "utf8", **url.query})
+        self.engine = create_engine(url, **ENGINE_OPTIONS)
+
+    def among(self, column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
+        return column == any_(bindparam(parameter, type_=ARRAY(column.type)))
+
+    def listed(self, values: Sequence[int] | Sequence[str]) -> object:
+        return list(values)
+
+    def contains(self, column: ColumnElement[str], text: str) -> ColumnElement[bool]:
+        return func.strpos(column, text) > 0
+
+    def insert(self, connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+        cursor = connection.connection.cursor()
+        with cursor.copy(f"COPY {table.name} ({', '.join(table.c.keys())}) FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+    @contextmanager
+    def try_lock(self, name: str) -> Iterator[bool]:
+        key = stable_key(f"nearcase {name}")
+        with self.connected() as connection:
+            held = bool(connection.scalar(select(func.pg_try_advisory_lock(key))))
+            try:
+                yield held
+            finally:
+                if held:
+                    with suppress(exc.DBAPIError):  # a lost connection has released it
+                        connection.execute(select(func.pg_advisory_unlock(key)))
+
+    def scrub(self) -> None:
+        """Frees the dead rows for reuse. The server's log and its archives are the administrator's."""
+        with self.connected() as connection:
+            connection.exec_driver_sql("VACUUM encounters, encodings, tallies")

@@ -1,0 +1,80 @@
+"""Reads stored encounters. A row is visible once its write has a revision."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import orjson
+from sqlalchemy import ClauseElement, ColumnElement, Connection, Row, Select, bindparam, func, select
+
+from app.store.database import Database
+from app.store.revisions import Stale
+from app.store.tables import encounters, writes
+from ehr.encounter import Record, in_order
+from ehr.errors import NearcaseError
+
+PAGE = 5_000
+# A subquery, not a join, so that the planner always starts from the encounters.
+REVISION = select(writes.c.revision).where(writes.c.id == encounters.c.write_id).scalar_subquery()
+VISIBLE = REVISION.is_not(None)
+
+
+def _by_rows(database: Database) -> ClauseElement:
+    return select(encounters.c.row_id, encounters.c.record).where(database.among(encounters.c.row_id, "rows"))
+
+
+def _with(column: ColumnElement[str]) -> ClauseElement:
+    return select(encounters.c.record).where(column == bindparam("id"), VISIBLE).order_by(encounters.c.row_id)
+
+
+def _by_encounter(_: Database) -> ClauseElement:
+    return _with(encounters.c.encounter_id)
+
+
+def _by_patient(_: Database) -> ClauseElement:
+    return _with(encounters.c.patient_id)
+
+
+def by_rows(database: Database, rows: Sequence[int]) -> list[Record]:
+    """The records in this order. Raises `Stale` if one has been deleted or replaced since the search."""
+    found = dict(database.quick(_by_rows, rows=database.listed(rows)))
+    if len(found) < len(rows):
+        raise Stale
+    return [orjson.loads(found[row]) for row in rows]
+
+
+def encounter(database: Database, encounter_id: str) -> Record:
+    for (text,) in database.quick(_by_encounter, id=encounter_id):
+        record: Record = orjson.loads(text)
+        return record
+    raise NearcaseError("not_found", "No stored encounter has this id", "encounter_id")
+
+
+def patient(database: Database, patient_id: str) -> list[Record]:
+    if rows := database.quick(_by_patient, id=patient_id):
+        return in_order(orjson.loads(text) for (text,) in rows)
+    raise NearcaseError("not_found", "No stored patient has this id", "patient_id")
+
+
+def latest(connection: Connection, count: int) -> list[Record]:
+    newest = select(encounters.c.record).where(VISIBLE).order_by(encounters.c.row_id.desc()).limit(count)
+    return list(map(orjson.loads, connection.scalars(newest)))
+
+
+def last_row(connection: Connection) -> int:
+    return connection.scalar(select(func.max(encounters.c.row_id))) or 0
+
+
+def pages(connection: Connection, statement: Select[*tuple[Any, ...]]) -> Iterator[Sequence[Row[*tuple[Any, ...]]]]:
+    """A selection whose first column is the row id, in pages, so that any number of rows fits in memory."""
+    ordered = statement.where(encounters.c.row_id > bindparam("after")).order_by(encounters.c.row_id).limit(PAGE)
+    after = 0
+    while page := connection.execute(ordered, {"after": after}).all():
+        yield page
+        after = page[-1][0]
+
+
+def everything(connection: Connection) -> Iterator[list[tuple[str, str]]]:
+    """Pages of every encounter's patient id and JSON, in the order in which they were stored."""
+    wanted = select(encounters.c.row_id, encounters.c.patient_id, encounters.c.record).where(VISIBLE)
+    for page in pages(connection, wanted):
+        yield [(patient_id, text) for _, patient_id, text in page]

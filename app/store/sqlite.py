@@ -1,0 +1,80 @@
+"""The embedded store: one SQLite file in write-ahead mode."""
+
+import sqlite3
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import orjson
+from filelock import FileLock, Timeout
+from sqlalchemy import URL, ColumnElement, Connection, Table, bindparam, create_engine, event, exc, func, select
+
+from app.store.database import ENGINE_OPTIONS, Database
+from ehr.errors import NearcaseError
+
+BUSY_SECONDS = 120
+
+
+class SQLite(Database):
+    embedded = True
+    begin_read = "BEGIN"
+    begin_write = "BEGIN IMMEDIATE"
+    faults = (sqlite3.DatabaseError, exc.TimeoutError)
+
+    def __init__(self, path: Path, synchronous: Literal["FULL", "NORMAL"]) -> None:
+        super().__init__()
+        self.path = path
+        if not path.exists():  # closing a handle to a file in use would drop this process's SQLite locks on it
+            path.touch(mode=0o600)
+        url = URL.create("sqlite", database=str(path))
+        self.engine = create_engine(url, paramstyle="named", connect_args={"timeout": BUSY_SECONDS}, **ENGINE_OPTIONS)
+
+        @event.listens_for(self.engine, "connect")
+        def configure(driver: sqlite3.Connection, _: object) -> None:
+            for pragma in (f"synchronous={synchronous}", "secure_delete=ON", f"journal_size_limit={64 << 20}"):
+                driver.execute(f"PRAGMA {pragma}")
+
+        with self.lock("journal"), self.connected() as connection:  # this switch does not wait for a rival
+            connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+
+    def among(self, column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
+        return column.in_(select(func.json_each(bindparam(parameter)).table_valued("value")))
+
+    def listed(self, values: Sequence[int] | Sequence[str]) -> object:
+        return orjson.dumps(values).decode()
+
+    def contains(self, column: ColumnElement[str], text: str) -> ColumnElement[bool]:
+        return func.instr(column, text) > 0
+
+    def insert(self, connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
+        names = table.c.keys()
+        sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
+        connection.connection.cursor().executemany(sql, rows)
+
+    @contextmanager
+    def try_lock(self, name: str) -> Iterator[bool]:
+        lock = FileLock(f"{self.path}.{name}.lock", timeout=0, mode=0o600, thread_local=False)
+        with suppress(Timeout):
+            lock.acquire()
+        try:
+            yield lock.is_locked
+        finally:
+            lock.release()
+
+    def scrub(self) -> None:
+        """`secure_delete` zeroes a deleted row, but not the copies that moving it between pages has left behind."""
+        with self.connected() as connection:
+            connection.exec_driver_sql("VACUUM")
+            # A checkpoint holds up writers while it waits for readers, so it waits in short spells.
+            connection.exec_driver_sql("PRAGMA busy_timeout=200")
+            try:
+                deadline = time.monotonic() + BUSY_SECONDS
+                while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                    if time.monotonic() > deadline:
+                        detail = "An export or backup kept erased data in the database's log. Re-index when it ends"
+                        raise NearcaseError("store_unavailable", detail)
+                    time.sleep(0.2)
+            finally:
+                connection.exec_driver_sql(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")

@@ -1,0 +1,142 @@
+"""The schema as the code sees it. `migrations/` creates it, and a test holds the two equal."""
+
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, MetaData, Table, Text
+
+# On SQLite only a column declared INTEGER is the row id.
+Number = BigInteger().with_variant(Integer, "sqlite")
+metadata = MetaData()
+
+# One row. Every write locks it, so revisions commit in order.
+state = Table(
+    "state",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("revision", Number, nullable=False),
+    Column("write_id", Number, nullable=False),  # the write that made this revision
+    Column("model_id", Text),
+    Column("terminology", Number, nullable=False),  # the revision that last changed the concepts
+    Column("reindexed", Number, nullable=False),  # a snapshot from before this revision may hold erased patients
+    Column("erased", Number, nullable=False),  # the revision of the last delete, or 0 once the files are scrubbed
+    Column("next_row", Number, nullable=False),
+)
+
+# A write's rows are invisible until it has a revision. Its id is random, so it also tells one database's history
+# from that of another, or of a restored copy that has since gone its own way.
+writes = Table(
+    "writes",
+    metadata,
+    Column("id", Number, primary_key=True, autoincrement=False),
+    Column("revision", Number, index=True),
+    Column("added", Number, nullable=False),
+    Column("abandoned", Boolean, nullable=False),
+)
+
+# A row never changes, and its number is never used again: a replacement is a new row.
+# PostgreSQL's hash indexes take an id of any length, and its B-trees do not.
+encounters = Table(
+    "encounters",
+    metadata,
+    Column("row_id", Number, primary_key=True, autoincrement=False),
+    Column("write_id", Number, nullable=False, index=True),
+    Column("encounter_id", Text, nullable=False),
+    Column("patient_id", Text, nullable=False),
+    Column("facets", LargeBinary, nullable=False),
+    Column("record", Text, nullable=False),
+    Index("ix_encounters_encounter_id", "encounter_id", postgresql_using="hash"),
+    Index("ix_encounters_patient_id", "patient_id", postgresql_using="hash"),
+)
+
+encodings = Table(
+    "encodings",
+    metadata,
+    Column("model_id", Text, primary_key=True),
+    Column("row_id", Number, primary_key=True, autoincrement=False),
+    Column("encoding", LargeBinary, nullable=False),  # the hash code, then the vector
+    sqlite_with_rowid=False,
+)
+
+tombstones = Table(
+    "tombstones",
+    metadata,
+    Column("row_id", Number, primary_key=True, autoincrement=False),
+    Column("revision", Number, nullable=False, index=True),
+)
+
+tallies = Table(
+    "tallies",
+    metadata,
+    Column("key", Number, primary_key=True, autoincrement=False),
+    Column("kind", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("form", Text, nullable=False),
+    Column("amount", Text, nullable=False),  # an integer of any size, so that a delete undoes an add exactly
+    Column("title", Text),
+    Column("revision", Number, nullable=False, index=True),
+)
+
+concepts = Table(
+    "concepts",
+    metadata,
+    Column("key", Number, primary_key=True, autoincrement=False),
+    Column("code", Text, nullable=False),
+    Column("title", Text),
+    Column("parent", Text),
+    Column("maps_to", Text),
+)
+
+models = Table(
+    "models",
+    metadata,
+    Column("number", Number, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("created", Double, nullable=False),
+    Column("code_bytes", Integer, nullable=False),  # 0 for a model that only predicts
+    Column("vector_bytes", Integer, nullable=False),
+    Column("card", Text, nullable=False),
+    Column("file", LargeBinary, nullable=False),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("scopes", Text, nullable=False),
+    Column("rate", Text),
+    Column("created", Double, nullable=False),
+    Column("revoked", Double),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("progress", Double, nullable=False),
+    Column("error", Text),
+)
+
+audit = Table(
+    "audit",
+    metadata,
+    Column("id", Number, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("actor", Text),
+    Column("acting_user", Text),
+    Column("client", Text),
+    Column("action", Text, nullable=False),
+    Column("target", Text),
+    Column("outcome", Text, nullable=False),
+    Column("model", Text),
+    Column("request_id", Text),
+    Column("patients", Text, nullable=False),
+)
+
+# The CDS Hooks tokens that have been used and have not expired. It lives beside the audit trail.
+used_tokens = Table(
+    "used_tokens",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("expires", Double, nullable=False, index=True),
+)

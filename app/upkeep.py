@@ -1,0 +1,55 @@
+"""A worker's housekeeping, between requests: it follows the store, and keeps the snapshot recent."""
+
+import logging
+import threading
+from contextlib import suppress
+
+from app import background, snapshots
+from app.live import Follower
+from app.predict import predict
+from app.retrieve import retrieve
+from app.store import reading
+from app.store.audit import Event
+from app.store.revisions import Stale
+from ehr.errors import NearcaseError
+
+log = logging.getLogger(__name__)
+INTERVAL, AFTER_FAILURE = 1.0, 10.0
+
+
+def warm_up(follower: Follower) -> None:
+    """Answers a stored encounter, so that no caller waits for the kernels to compile or the trees to load."""
+    database, live = follower.service.database, follower.live()
+    with database.connected() as connection:
+        records = reading.latest(connection, 1)
+    for record in records:
+        with suppress(NearcaseError, Stale):
+            retrieve(database, live, {"encounter": record, "filter": {"age": {"min": 0}}}, Event("warm-up"))
+        with suppress(NearcaseError):
+            predict(database, live, {"history": [record]}, Event("warm-up"))
+
+
+def tend(follower: Follower) -> None:
+    """One round. It does at most one step, and the next round sees what that step has changed."""
+    service, live = follower.service, follower.live()
+    if live.index is None:
+        return
+    with service.database.connected() as connection:
+        newest = snapshots.newest(service, connection, live.state.model_id)
+    if newest and newest != live.snapshot:
+        follower.reopen()
+    elif not newest or newest.revision < live.state.reindexed or live.index.changes > service.settings.fold_after:
+        background.fold(service)
+
+
+def keep(follower: Follower, stop: threading.Event) -> None:
+    model_id, pause = None, INTERVAL
+    while not stop.wait(pause):
+        try:
+            tend(follower)
+            if model_id != (model_id := follower.live().state.model_id):
+                warm_up(follower)
+            pause = INTERVAL
+        except Exception:
+            log.exception("Upkeep failed, and will be tried again")
+            pause = AFTER_FAILURE
