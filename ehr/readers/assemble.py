@@ -15,6 +15,7 @@ from ehr.terminology import built_in
 
 DAY = 86400
 ANY_ICD = "icd"  # the system of a code whose source does not say whether it is ICD-9 or ICD-10
+LONGEST_ANSWER = 40  # characters; a longer text is a note, which may name people
 REPLACED = "earlier rows of an encounter that came again"
 _REVISIONS = ("icd9cm", "icd10cm")
 _WINDOWED = {"medications": "drugs", "observations": "results"}
@@ -51,10 +52,10 @@ def quantity(value: object, unit: str | None) -> object:
 
 @lru_cache(maxsize=1 << 16)
 def icd_readings(text: str) -> tuple[str, ...]:
-    """What a code with no system can be: the trees that list it, else those that list its category."""
+    """What a code with no system can be: the trees that list it, else ICD-10-CM, which grows, by its category."""
     codes = [normalize(f"{system}:{text}") for system in _REVISIONS if ICD[system].fullmatch(text.upper())]
     listed = tuple(code for code in codes if code in built_in(system_of(code)))
-    return listed or tuple(code for code in codes if code.partition(".")[0] in built_in(system_of(code)))
+    return listed or tuple(code for code in codes if len(text) <= 8 and code.partition(".")[0] in built_in("icd10cm"))
 
 
 def _with_systems(codes: list[str], reading: Reading) -> list[str]:
@@ -78,7 +79,8 @@ def gather(visit: Visit, facts: Iterable[Fact], reading: Reading) -> dict[str, A
         early = [fact for fact in by_field[field] if fact.time is None or fact.time < closes]
         leave_out(f"{noun} after the first {hours or 0:g} hours", len(by_field[field]) - len(early))
         by_field[field] = early
-    results, observations = by_field.pop("observations"), {}
+    results = by_field.pop("observations")
+    observations: dict[str, Any] = {}
     for fact in sorted(results, key=lambda fact: math.inf if fact.time is None else fact.time):
         observations.setdefault(fact.code, fact.value)
     leave_out("repeated results", len(results) - len(observations))

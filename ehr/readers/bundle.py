@@ -1,5 +1,7 @@
 """A FHIR Bundle that came over HTTP: as records to store, as a query, or as a history."""
 
+import math
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +13,18 @@ from ehr.errors import NearcaseError, Notice
 from ehr.readers.assemble import DAY, Fact, Visit, by_visit, gather
 from ehr.readers.entries import Entries
 from ehr.readers.fhir import Chart, chart_of, records
-from ehr.readers.reading import Reading, ReadOptions, Summary
+from ehr.readers.reading import Placed, Reading, ReadOptions, Summary
 from ehr.readers.spool import Spool
 from ehr.terminology import Terminology
 
 RECENT_DAYS = 180
 _DEFAULTS = ReadOptions()
+
+
+def _at(path: str, error: NearcaseError) -> NearcaseError:
+    """An observation's name came from the Bundle, so it is not repeated."""
+    field = re.sub(r"(?s)^observations.*", "observations", error.field or "")
+    return NearcaseError(error.code, error.detail, f"{path}.{field}".removesuffix("."))
 
 
 @contextmanager
@@ -25,8 +33,14 @@ def _entries(bundle: object, terminology: Terminology, options: ReadOptions) -> 
         raise NearcaseError("invalid_input", 'Expected a FHIR Bundle, with "resourceType": "Bundle"', "bundle")
     with Spool() as patients, Spool() as medications:
         entries = Entries(Reading(options, Summary(), terminology), patients, medications)
-        entries.add(bundle, "Bundle")
-        yield entries
+        try:
+            entries.add(bundle, "bundle")
+            yield entries
+        except Placed as placed:
+            path = re.sub(r", (entry\[\d+\])", r".\1.resource", placed.place)
+            raise _at(path, placed.error) from None
+        except NearcaseError as error:
+            raise _at("bundle", error) from None
 
 
 def _notices(summary: Summary) -> list[Notice]:
@@ -50,7 +64,7 @@ def _only_chart(entries: Entries) -> Chart:
     owners = [owner for owner, _ in groups if owner.startswith("Patient")]
     items = [item for _, items in groups for item in items]
     if len(owners) > 1 or sum(kind == "Patient" and not names for kind, names, *_ in items) > 1:
-        raise NearcaseError("invalid_input", "A query's Bundle is about one patient, and this has more", "bundle")
+        raise NearcaseError("invalid_input", "A query's Bundle is about one patient, and this has more")
     chart = chart_of(next(iter(owners), ""), items, entries)
     if prefix := entries.reading.options.id_prefix:
         for fields in (chart.fields, *(visit.fields for visit in chart.visits)):
@@ -91,12 +105,13 @@ def _history(
 ) -> tuple[list[Encounter], list[Notice]]:
     with _entries(bundle, terminology, options) as entries:
         chart, reading = _only_chart(entries), entries.reading
-    grouped = by_visit(chart.visits, chart.facts)
-    # An encounter with no date cannot be shown to be the latest.
-    visits = sorted(chart.visits, key=lambda visit: visit.fields["start"] and timestamp(visit.fields["start"]) or -1e18)
-    latest = visits.pop() if visits else Visit("", "", chart.fields | {"age": chart.age(datetime.now(UTC).date())})
-    history = [to_encounter(gather(visit, grouped[visit.key], reading)) for visit in visits if earlier]
-    history.append(_present_state(chart, latest, grouped.get(latest.key, []), reading))
+        grouped = by_visit(chart.visits, chart.facts)
+        # An encounter with no date cannot be shown to be the latest.
+        visits = sorted(chart.visits, key=lambda v: timestamp(v.fields["start"]) if v.fields["start"] else -math.inf)
+        today = Visit("", "", chart.fields | {"age": chart.age(datetime.now(UTC).date())})
+        latest = visits.pop() if visits else today
+        history = [to_encounter(gather(visit, grouped[visit.key], reading)) for visit in visits if earlier]
+        history.append(_present_state(chart, latest, grouped.get(latest.key, []), reading))
     notices = _notices(reading.summary)
     times = [fact.time for fact in chart.facts if fact.field == "observations" and fact.time]
     if not chart.visits and times and max(times) < time.time() - RECENT_DAYS * DAY:

@@ -1,6 +1,7 @@
 """From a table's cells to values. A cell that could be read two ways takes the way of the cells around it."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -32,9 +33,9 @@ _BAND = re.compile(r"[\[(]?\s*(\d+(?:\.\d+)?)\s*(?:-|\u2013|to|,\s*(?=.*[\])]$))
 _OPEN_BAND = re.compile(r"(?:>|>=|≥)\s*(\d+)|(\d+)\s*\+")
 
 
-def bare(cell: str) -> str:
+def bare(cell: str, column: Column) -> str:
     """A cell without its padding, and without the marks that make a spreadsheet keep it as text."""
-    text = cell.strip()
+    text = (cell if column.role in (*IDS, "tag") else unicodedata.normalize("NFKC", cell)).strip()
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
 
 
@@ -48,7 +49,7 @@ class Evidence:
 
     def add(self, cells: Iterable[str], column: Column, mapping: Mapping) -> None:
         missing = _missing(column, mapping)
-        texts = [text for cell in cells if (text := bare(cell).casefold()) not in missing]
+        texts = [text for cell in cells if (text := bare(cell, column).casefold()) not in missing]
         if column.role in DATES:
             self.orders |= order_shown(texts)
         elif column.role in NUMBERS and not (column.values or column.order):
@@ -114,26 +115,27 @@ def _result(text: str, column: Column, style: Style) -> Any:
         return _amount(text, column, style)
     if text.casefold() in ("-", "none") and "text" not in style.kinds:
         return None
-    if text.casefold() in _TRUTH and (style.kinds <= {"truth", "number"} or len(text) > 3):
-        return _TRUTH[text.casefold()]
+    if text.casefold() in _TRUTH:  # beside other words, N may be a class and No a step on a scale
+        plain = style.kinds == {"truth"} or len(text) > (3 if "text" in style.kinds else 1)
+        return _TRUTH[text.casefold()] if plain else text
     if grade(text) is not None:
         return text.lower()
     if (value := _number(text, style)) is not None:
         return value
-    if (parts := _MEASURED.fullmatch(text)) and (not parts[3] or is_unit(parts[3])):
-        if (value := _number(parts[2], style)) is not None:
-            return quantity(f"{parts[1]}{value}" if parts[1] else value, parts[3] and normal_unit(parts[3]))
+    parts = _MEASURED.fullmatch(text)
+    if parts and (not parts[3] or is_unit(parts[3])) and (value := _number(parts[2], style)) is not None:
+        return quantity(f"{parts[1]}{value}" if parts[1] else value, parts[3] and normal_unit(parts[3]))
     return text
 
 
-def _code(text: str, column: Column, terminology: Terminology) -> str | None:
+def _code(column: Column, terminology: Terminology, text: str) -> str | None:
     if column.pad and re.match(r"\d", text):
         whole, dot, rest = text.partition(".")
         text = whole.zfill(column.pad) + dot + rest
     system = (column.system or "").lower()
-    if named := re.fullmatch(r"([A-Za-z][A-Za-z0-9_.-]*)\s*:\s*(\S.*)", text):
-        if not system or named[1].lower() == system:
-            system, text = named[1].lower(), named[2]
+    named = re.fullmatch(r"([A-Za-z][A-Za-z0-9_.-]*)\s*:\s*(\S.*)", text)
+    if named and system in ("", named[1].lower()):
+        system, text = named[1].lower(), named[2]
     if column.role == "medications":
         if not system and re.fullmatch(r"[A-Za-z](\d\d([A-Za-z]([A-Za-z](\d\d)?)?)?)", text):
             system = "atc"
@@ -152,7 +154,7 @@ def _code(text: str, column: Column, terminology: Terminology) -> str | None:
     return normalize(f"{system or 'local'}:{text}")
 
 
-def _codes(text: str, column: Column, terminology: Terminology) -> list[str]:
+def _codes(text: str, column: Column, code: Callable[[str], str | None]) -> list[str]:
     """A comma or space separates codes only before another `system:`, or among bare ICD codes."""
     if column.separator:
         parts = text.split(column.separator)
@@ -162,7 +164,7 @@ def _codes(text: str, column: Column, terminology: Terminology) -> list[str]:
         if icd or column.system == "atc" or (column.role == "medications" and not column.system and ":" not in text):
             parts = re.split(r"[|;\n]|,(?!\d\d?\b(?!\.))" + (r"|\s+" if icd else ""), text)
             parts = [part.replace(",", ".") for part in parts]
-    return [code for part in parts if part.strip() and (code := _code(part.strip(), column, terminology))]
+    return list(filter(None, map(code, filter(None, map(str.strip, parts)))))
 
 
 def _sex(text: str) -> str:
@@ -174,7 +176,7 @@ def _sex(text: str) -> str:
 def _parser(column: Column, mapping: Mapping, style: Style, terminology: Terminology) -> Callable[[str], Any]:
     role = column.role
     if role in ("diagnoses", "procedures", "medications"):
-        return partial(_codes, column=column, terminology=terminology)
+        return partial(_codes, column=column, code=lru_cache(1 << 14)(partial(_code, column, terminology)))
     if role in DATES:
         return partial(iso_date, order=style.order)
     if role.startswith("has_"):
@@ -198,7 +200,7 @@ def cell_reader(column: Column, mapping: Mapping, style: Style, terminology: Ter
 
     @lru_cache(maxsize=1 << 11)
     def read(cell: str) -> Any:
-        text = bare(cell)
+        text = bare(cell, column)
         key = text.casefold()
         if key in missing and key not in values:
             return None

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from ehr.codes import ICD, normalize, system_of
-from ehr.readers.assemble import quantity
+from ehr.readers.assemble import LONGEST_ANSWER, quantity
 from ehr.readers.drugs import ndc
 from ehr.readers.numbers import number
 from ehr.readers.reading import Reading
@@ -39,7 +39,6 @@ _IDENTIFYING = re.compile(
     r"|record number|social security|loinc:(56799-0|45392-8|45394-4|54125-0|21112-8|42077-8|45396-9|76435-7)\b",
     re.IGNORECASE,
 )
-_LONGEST_ANSWER = 40  # characters; a longer text is a note, which may name people
 
 
 @lru_cache(maxsize=1 << 12)
@@ -97,11 +96,11 @@ def value_of(result: Result, code: str) -> Any:
     if "valueQuantity" in result:
         return _measured(result["valueQuantity"])
     if answer := result.get("valueCodeableConcept"):
-        codes = [code for coding in answer.get("coding", ()) if (code := code_of(coding, "observations"))]
+        codes = list(filter(None, (code_of(coding, "observations") for coding in answer.get("coding", ()))))
         if codes:
             return (label(answer) or codes[0])[:200]
     if text := (result.get("valueString") or (answer or {}).get("text") or "").strip():
-        if len(text) > _LONGEST_ANSWER or _IDENTIFYING.search(f"{code} {label(result.get('code', {}))}"):
+        if len(text) > LONGEST_ANSWER or _IDENTIFYING.search(f"{code} {label(result.get('code', {}))}"):
             return None
         return number(text) if re.fullmatch(r"-?\d{1,15}(\.\d+)?", text) else text
     if span := result.get("valueRange"):

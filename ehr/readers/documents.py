@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import ijson
+import ijson  # type: ignore[import-untyped,unused-ignore]
 
 from ehr.encounter import parse_json
 from ehr.errors import NearcaseError

@@ -54,11 +54,12 @@ def ndc(text: str) -> str | None:
 
 
 def treatment(codes: Iterable[str | None], name: str | None, terminology: Terminology) -> str | None:
-    """The ATC code that a drug's codes lead to, else its name, else its first code that is not a package's."""
+    """The ATC code that a drug's codes lead to, else its name, else a code, and a package's code last."""
     given = sorted(filter(None, codes), key=lambda code: system_of(code) == "ndc")
     named = drug_by_name(name) if name else None
     for code in given:
         if atc := next((node for node in terminology.lineage(code) if system_of(node) == "atc"), None):
             return atc
-    chosen = named or next(iter(given), None)
+    container = name and re.search(r"[^\W\d]", name)  # a name of which nothing is left, such as Vial
+    chosen = named or (None if container else next(iter(given), None))
     return chosen and terminology.standard(chosen)

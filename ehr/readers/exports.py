@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
+from datetime import datetime
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from ehr.readers.sheets import TABLES, sheets
 from ehr.readers.spool import Spool
 
 Tables = dict[str, list[Path]]
+_EPOCH = datetime(1970, 1, 1)
 
 
 def find_tables(files: Iterable[Path], names: Iterable[str]) -> Tables:
@@ -49,10 +51,10 @@ def each_row(
 
 @lru_cache(maxsize=1 << 12)
 def seconds(text: str) -> float | None:
-    try:
-        return timestamp(text) if text else None
-    except ValueError:
-        return timestamp(iso_date(text))
+    try:  # as `timestamp` does for a time with no zone, at a third of the cost
+        return (datetime.fromisoformat(text) - _EPOCH).total_seconds()
+    except (ValueError, TypeError):
+        return timestamp(iso_date(text)) if text else None
 
 
 def whole(text: str, column: str) -> int | None:
@@ -63,7 +65,9 @@ def whole(text: str, column: str) -> int | None:
 
 
 def charts(spool: Spool, reading: Reading, describe: Callable[[Visit, Any], Visit]) -> Iterator[tuple[Record, str]]:
-    """Assembles a spool of patients, whose items are facts, ("visit", Visit) and ("person", anything).
+    """Assembles a spool of patients, whose items are ("visit", Visit), ("person", anything) and facts.
+
+    A fact is a plain tuple of all of `Fact`'s fields, since there are hundreds of millions.
 
     `describe` completes a visit from the list of what was spooled about its person.
     """
@@ -72,5 +76,5 @@ def charts(spool: Spool, reading: Reading, describe: Callable[[Visit, Any], Visi
         visits = [Visit(*item[1]) for item in items if len(item) == 2 and item[0] == "visit"]
         if not visits:
             reading.summary.leave_out("patients with no encounter")
-        facts = (Fact(*item) for item in items if len(item) > 2)
+        facts = map(partial(tuple.__new__, Fact), (item for item in items if len(item) > 2))
         yield from assemble([describe(visit, person) for visit in visits], facts, reading)

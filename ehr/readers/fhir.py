@@ -29,9 +29,15 @@ class Chart:
         return age if 0 <= age <= 150 else None
 
 
-def _own_id(name: str) -> str | None:
-    """The id in `Patient/17`, or the value in `Patient?system|17`."""
-    return (name.rpartition("|")[2] if "?" in name.partition("/")[0] else name.partition("/")[2]) or None
+def _own_id(name: str, kind: str) -> str | None:
+    return name.removeprefix(f"{kind}/") if name.startswith(f"{kind}/") else None
+
+
+def _patient_id(owner: str, patient: dict[str, Any], system: str | None) -> str | None:
+    """A record number serves only if the user named its system."""
+    if not system:
+        return _own_id(owner, "Patient")
+    return patient.get("id") or owner.partition(f"Patient?{system}|")[2] or None
 
 
 def _current(items: Iterable[Any]) -> list[tuple[Entry, dict[str, Any]]]:
@@ -58,8 +64,7 @@ def _whole_encounters(encounters: list[tuple[Entry, dict[str, Any]]]) -> dict[st
 def chart_of(owner: str, items: Iterable[Any], entries: Entries) -> Chart:
     current, reading = _current(items), entries.reading
     patient = next((details for entry, details in current if entry.kind == "Patient"), {})
-    own = _own_id(owner) if owner.startswith("Patient") else None
-    fields = {"patient_id": patient.get("id") if reading.options.identifier_system else own, "sex": patient.get("sex")}
+    fields = {"patient_id": _patient_id(owner, patient, reading.options.identifier_system), "sex": patient.get("sex")}
     chart = Chart(fields, date.fromisoformat(patient["birth"][:10]) if patient.get("birth") else None)
     encounters = [(entry, details) for entry, details in current if entry.kind == "Encounter"]
     events = [(entry, details) for entry, details in current if "field" in details]
@@ -84,7 +89,7 @@ def chart_of(owner: str, items: Iterable[Any], entries: Entries) -> Chart:
         if key != name:
             reading.summary.leave_out("encounters that are part of another, which gets their facts")
             continue
-        own = fields | {"encounter_id": _own_id(name) if entry.names else None, "start": details["start"]}
+        own: dict[str, Any] = fields | {"encounter_id": _own_id(name, "Encounter"), "start": details["start"]}
         own["age"] = chart.age(date.fromisoformat(details["start"][:10])) if details["start"] else None
         died = details["died"] or (None not in (start, end, death) and start - DAY < death <= end)
         chart.visits.append(Visit(key, entry.place, own, start, end, details["stay"], died))
@@ -101,8 +106,9 @@ def records(entries: Entries, *, whole_history: bool) -> Iterator[tuple[Record, 
         if not chart.visits and owner.startswith("Patient"):
             reading.summary.leave_out("patients with no encounter")
         if not chart.fields["patient_id"]:
-            named = reading.options.identifier_system and owner
-            cause = "The patient has no identifier in that system" if named else "The Encounter has no subject"
+            cause = "The Encounter has no subject with an id. To use an identifier instead, name its system."
+            if reading.options.identifier_system:
+                cause = "The Encounter's patient has no identifier in the named system"
             for visit in chart.visits:
                 reading.reject(NearcaseError("invalid_input", cause), visit.place)
             chart.visits.clear()

@@ -27,6 +27,12 @@ def _respelt(fields: dict[str, Any], date_order: Callable[[], str | None]) -> di
     mended = {name.strip().lower(): value for name, value in fields.items() if value != ""}
     if len(mended) < sum(value != "" for value in fields.values()):
         raise NearcaseError("invalid_input", "A field is given twice")
+    if isinstance(mended.get("sex"), str):
+        mended["sex"] = mended["sex"].strip()
+    if isinstance(results := mended.get("observations"), dict):
+        mended["observations"] = {
+            k: v for k, v in results.items() if type(v) is not dict or v.get("value", 0) is not None
+        }
     for name in ("patient_id", "encounter_id", "sequence"):
         value = mended.get(name)
         if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 1e15):

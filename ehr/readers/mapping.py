@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 from ehr.encounter import Code, validate
 from ehr.errors import NearcaseError
 from ehr.readers.files import open_text
-from ehr.readers.reading import placed
+from ehr.readers.reading import Placed
 from ehr.readers.sheets import column_key
 
 Single = Literal["patient_id", "encounter_id", "start", "sequence", "age", "birth_date", "sex", "diagnoses_ranked"]
@@ -95,7 +95,7 @@ def load_mapping(path: Path) -> Mapping:
         except tomllib.TOMLDecodeError as error:
             raise NearcaseError("invalid_input", f"{path}: Not valid TOML: {error}") from None
         except NearcaseError as error:
-            raise placed(error, str(path)) from None
+            raise Placed(error, str(path)) from None
 
 
 _CONVENTIONAL: dict[str, Role] = {role: role for role in (*get_args(Single), *get_args(Coded))}

@@ -8,9 +8,9 @@ from typing import Any
 from ehr.codes import normalize
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
-from ehr.readers.assemble import Fact, Visit, age_on, quantity
+from ehr.readers.assemble import Visit, age_on, quantity
 from ehr.readers.dates import iso_date
-from ehr.readers.drugs import ndc, treatment
+from ehr.readers.drugs import ndc
 from ehr.readers.exports import Tables, charts, each_row, seconds, whole
 from ehr.readers.numbers import number
 from ehr.readers.reading import BadValue, Reading
@@ -23,6 +23,7 @@ _SEXES = {"F": "female", "M": "male"}
 _HIDDEN_AGE = 90  # MIMIC-III moves the births of those over 89 back by about 300 years
 
 
+@lru_cache(maxsize=1 << 17)
 def _icd(field: str, code: str, version: str) -> str:
     if not (system := _SYSTEMS[field].get(version.strip() or "9")):
         raise BadValue(version, "is neither 9 nor 10", "icd_version")
@@ -41,7 +42,7 @@ def _describe(visit: Visit, person: list[Any]) -> Visit:
 
 def read_mimic(tables: Tables, reading: Reading) -> Iterator[tuple[Record, str]]:
     leave_out = reading.summary.leave_out
-    drug_code = lru_cache(1 << 16)(lambda name, package: treatment([ndc(package)], name, reading.terminology))
+    drug_code = lru_cache(1 << 16)(lambda name, package: reading.drug([ndc(package)], name))
     titles: dict[str, str] = {}
 
     def patient(subject: str, gender: str, birth: str, anchor_age: str, anchor_year: str) -> None:
@@ -61,13 +62,13 @@ def read_mimic(tables: Tables, reading: Reading) -> Iterator[tuple[Record, str]]
             return leave_out(f"{field} with no code")
         code = _icd(field, code, version)
         reading.keep_title(code, titles.get(code))
-        return spool.add(subject, Fact(stay, field, code, rank=whole(rank, "seq_num")))
+        return spool.add(subject, (stay, field, code, None, whole(rank, "seq_num"), None))
 
     def prescription(subject: str, stay: str, name: str, time: str, kind: str, package: str) -> None:
         if kind.upper() == "BASE":
             leave_out("solvents and containers (drug_type BASE)")
         elif code := drug_code(name, package):
-            spool.add(subject, Fact(stay or None, "medications", code, seconds(time)))
+            spool.add(subject, (stay or None, "medications", code, seconds(time), None, None))
         else:
             leave_out("drugs with no name or code")
 
@@ -79,7 +80,7 @@ def read_mimic(tables: Tables, reading: Reading) -> Iterator[tuple[Record, str]]
             return leave_out("results with no value")
         code = f"mimic:{item}"
         return spool.add(
-            subject, Fact(stay or None, "observations", code, seconds(time), None, quantity(value, unit.strip()))
+            subject, (stay or None, "observations", code, seconds(time), None, quantity(value, unit.strip()))
         )
 
     def lab_item(item: str, label: str, fluid: str) -> None:

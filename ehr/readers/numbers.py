@@ -14,7 +14,8 @@ _WITH = {
     for mark, other in (".,", ",.")
 }
 _TO_PLAIN = {mark: str.maketrans(mark, ".", other + _GAPS) for mark, other in (".,", ",.")}
-_PLAIN = re.compile(r"-?[0-9]{1,15}")
+_WHOLE = re.compile(r"[-+]?[0-9]{1,15}")
+_USUAL = re.compile(r"-?[0-9]{1,15}\.[0-9]{1,20}")
 
 
 def _marks(text: str) -> list[str]:
@@ -28,7 +29,9 @@ def marks_shown(texts: Iterable[str]) -> set[str]:
 
 def number(text: str, mark: str | None = ".") -> int | float | None:
     """None for text that is no number. `mark` is the decimal mark, for a number that could have either."""
-    if _PLAIN.fullmatch(text):
+    if mark == "." and _USUAL.fullmatch(text):
+        return float(text)
+    if _WHOLE.fullmatch(text):
         return int(text)
     text = text.replace("\u2212", "-")
     marks = _marks(text) if len(text) < 60 else []
@@ -39,5 +42,5 @@ def number(text: str, mark: str | None = ".") -> int | float | None:
     if mark is None:
         raise BadValue(text, 'is ambiguous: set decimal = "." or "," in a mapping')
     plain = text.translate(_TO_PLAIN[mark])
-    value = int(plain) if _PLAIN.fullmatch(plain.removeprefix("+")) else float(plain)
+    value = int(plain) if _WHOLE.fullmatch(plain) else float(plain)
     return value if math.isfinite(value) else None

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from ehr.codes import ICD, system_of
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
-from ehr.readers.assemble import ANY_ICD, DAY, Fact, Visit, age_on, icd_readings, quantity
+from ehr.readers.assemble import ANY_ICD, DAY, LONGEST_ANSWER, Visit, age_on, icd_readings, quantity
 from ehr.readers.dates import iso_date
-from ehr.readers.drugs import ndc, treatment
+from ehr.readers.drugs import ndc
 from ehr.readers.exports import Tables, charts, each_row, seconds, whole
 from ehr.readers.numbers import number
 from ehr.readers.reading import BadValue, Reading
@@ -28,6 +28,7 @@ _EVENTS = {  # table: the stem of its concept columns, the stem of its date colu
 }
 _VALUE = "value_as_number value_as_concept_id operator_concept_id unit_concept_id unit_source_value"
 TABLES = (*NEEDED, *_EVENTS, "death", "concept")
+_DIAGNOSES = tuple(f"{system}:" for system in (*ICD, ANY_ICD))
 _NULLS = {"NULL", "null", "\\N", "NA", "NaN", "nan"}
 
 # Standard concepts that mean the same in every export.
@@ -53,13 +54,15 @@ class Concept(NamedTuple):
 
 def _id(text: str) -> str:
     """A data frame writes a column of ids with gaps as floats."""
+    if "." not in text:
+        return text
     if re.fullmatch(r"-?\d\.\d+[eE]\+?\d+", text):
         raise BadValue(text, "is an id that has lost its digits: export ids as integers")
     return text.removesuffix(".0")
 
 
 def _cleaned(take: Callable[..., object]) -> Callable[..., object]:
-    return lambda *cells: take(*["" if cell in _NULLS else cell.strip() for cell in cells])
+    return lambda *cells: take(*(cells if _NULLS.isdisjoint(cells) else ["" if c in _NULLS else c for c in cells]))
 
 
 def _describe(visit: Visit, person: list[Any]) -> Visit:
@@ -76,6 +79,7 @@ class _Export:
     def __init__(self, reading: Reading, spool: Spool, vocabulary: Spool) -> None:
         self.reading, self.spool, self.vocabulary = reading, spool, vocabulary
         self.concept = lru_cache(1 << 17)(self._concept)
+        self.unit = lru_cache(1 << 10)(self._unit)
         self.code = lru_cache(1 << 17)(self._code)
 
     def _concept(self, concept_id: str) -> Concept | None:
@@ -87,20 +91,24 @@ class _Export:
             return Concept(concept_code(vocabulary, code) or f"omop:{concept_id}", title)
         return Concept(f"omop:{concept_id}")
 
+    def _unit(self, concept_id: str) -> str | None:
+        named = self.concept(concept_id)
+        return named.code[5:] if named and system_of(named.code) == "ucum" else _UNITS.get(_id(concept_id))
+
     def _code(self, stem: str, standard_id: str, source_id: str, text: str) -> str | None:
         """An ICD source code where there is one, since it has a hierarchy, and otherwise the standard concept."""
-        standard, source = self.concept(standard_id), self.concept(source_id)
+        standard, source, text = self.concept(standard_id), self.concept(source_id), text.strip()
         concepts = [concept for concept in (standard, source) if concept]
         title = next((concept.title for concept in concepts if concept.title), None)
         if stem == "drug" and concepts:
             name = title or (text if re.search(r"[^\W\d]{4}", text) else None)
             package = ndc(text) if re.fullmatch(r"\d{11}|\d+-\d+-\d+", text) else None
-            return treatment([*(concept.code for concept in concepts), package], name, self.reading.terminology)
+            return self.reading.drug([*(concept.code for concept in concepts), package], name)
+        may_be_icd = stem == "condition" or (stem == "observation" and text[:1].isalpha())
         if source and system_of(source.code) in (*ICD, "icd9proc", "icd10pcs"):
             concepts, title = [source], source.title
-        elif not (source and source.title):
-            if icd_readings(text) and (stem == "condition" or (stem == "observation" and text[0].isalpha())):
-                return f"{ANY_ICD}:{text}"
+        elif not (source and source.title) and may_be_icd and icd_readings(text):
+            return f"{ANY_ICD}:{text}"
         if not concepts:
             return None
         self.reading.keep_title(concepts[0].code, title)
@@ -114,7 +122,7 @@ class _Export:
             birth = birth[0] and date(birth[0], birth[1] or 1, birth[2] or 1).timetuple()[:3]
         except (ValueError, OverflowError):
             raise NearcaseError("invalid_input", "There is no such date of birth") from None
-        named = _SEXES.get(_id(sex)) or {"MALE": "male", "FEMALE": "female", **_SEXES}.get(sex_text.upper())
+        named = _SEXES.get(_id(sex)) or {"MALE": "male", "FEMALE": "female", **_SEXES}.get(sex_text.strip().upper())
         self.spool.add(_id(person), ("person", {"birth": birth, "sex": named}))
 
     def death(self, person: str, day: str) -> None:
@@ -130,22 +138,24 @@ class _Export:
     def _value(self, text: str, amount: str, answer_id: str, operator: str, unit_id: str, unit: str) -> object:
         if not amount:
             answer = self.concept(answer_id)
-            return (answer and (answer.title or _ANSWERS.get(_id(answer_id)))) or text[:100] or (answer and answer.code)
+            return (
+                (answer and (answer.title or _ANSWERS.get(_id(answer_id))))
+                or (text if len(text) <= LONGEST_ANSWER else None)
+                or (answer and answer.code)
+            )
         if (value := number(amount)) is None:
             raise BadValue(amount, "is not a number", "value_as_number")
-        named = self.concept(unit_id)
-        unit = named.code[5:] if named and system_of(named.code) == "ucum" else _UNITS.get(_id(unit_id), unit)
         sign = _OPERATORS.get(_id(operator))
-        return quantity(f"{sign}{value}" if sign else value, unit)
+        return quantity(f"{sign}{value}" if sign else value, self.unit(unit_id) or unit.strip())
 
     def event(self, stem: str, person: str, concept: str, day: str, *cells: str) -> None:
         visit, moment, source, text, *further = cells
         code, rank, value = self.code(stem, concept, source, text), None, None
         if code is None:
-            return self.reading.summary.leave_out(f"{stem} rows with concept 0")
+            return self.reading.summary.leave_out(f"{stem} rows with concept 0, or no name")
         if stem == "condition":
             field, rank = "diagnoses", _RANKS.get(_id(further[0]), _RANKS.get(_id(further[1])))
-        elif system_of(code) in (*ICD, ANY_ICD):  # OMOP files history and status codes under other domains
+        elif code.startswith(_DIAGNOSES):  # OMOP files history and status codes under other domains
             field = "diagnoses"
         elif stem in ("procedure", "drug"):
             field = "procedures" if stem == "procedure" else "medications"
@@ -155,7 +165,7 @@ class _Export:
                 return self.reading.summary.leave_out("results with no value")
             value = True if value is None else value
         key = _id(visit) if visit not in ("", "0") else None
-        return self.spool.add(_id(person), Fact(key, field, code, seconds(moment or day), rank, value))
+        return self.spool.add(_id(person), (key, field, code, seconds(moment or day), rank, value))
 
 
 def read_omop(tables: Tables, reading: Reading) -> Iterator[tuple[Record, str]]:

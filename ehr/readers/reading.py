@@ -3,6 +3,7 @@
 import re
 from array import array
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import numpy as np
 from ehr.codes import system_of
 from ehr.encounter import CODE_FIELDS, MAX_TEXT, Record, to_record
 from ehr.errors import NearcaseError
+from ehr.readers.drugs import treatment
 from ehr.terminology import Terminology
 
 _MAX_CAUSES = 200
@@ -78,8 +80,12 @@ class BadValue(NearcaseError):
         self.cause = f"a value {cause}"
 
 
-def placed(error: NearcaseError, place: str) -> NearcaseError:
-    return NearcaseError(error.code, f"{place}: {error}")
+class Placed(NearcaseError):
+    """An error, with where in the input it arose."""
+
+    def __init__(self, error: NearcaseError, place: str) -> None:
+        super().__init__(error.code, f"{place}: {error}")
+        self.error, self.place = error, place
 
 
 @dataclass(frozen=True)
@@ -91,7 +97,7 @@ class Reading:
     def reject(self, error: NearcaseError, place: str) -> None:
         """Stops at a bad row, or counts it if the user asked to skip those."""
         if not self.options.skip_invalid:
-            raise placed(error, place) from None
+            raise Placed(error, place) from None
         cause = error.cause if isinstance(error, BadValue) else re.sub(r" at character \d+.*", "", error.detail)
         field = re.sub(r"\[\d+\]", "", f"{error.field}: " if error.field else "")
         self.summary.leave_out(f"invalid rows ({field}{cause})")
@@ -105,3 +111,11 @@ class Reading:
     def keep_title(self, code: str, title: str | None) -> None:
         if title and code not in self.summary.titles and not self.terminology.title(code):
             self.summary.titles[code] = " ".join(title.replace("\0", " ").split())[:MAX_TEXT]
+
+    def drug(self, codes: Sequence[str | None], name: str | None) -> str | None:
+        code = treatment(codes, name, self.terminology)
+        if code and code.startswith("drug:"):
+            self.keep_title(code, code.removeprefix("drug:").replace("-", " ").capitalize())
+        elif code and code in codes:
+            self.keep_title(code, name)
+        return code

@@ -1,49 +1,51 @@
 """The elements of FHIR R4 that are read. All others, with names and addresses among them, are dropped here."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import ConfigDict, Field, TypeAdapter, with_config
+from pydantic import ConfigDict, Field, StringConstraints, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from ehr.encounter import validate
 from ehr.errors import NearcaseError
 
+# The bound makes pydantic look at the text, and so refuse a lone surrogate.
+Text = Annotated[str, StringConstraints(max_length=1 << 20)]
 Number = Annotated[int, Field(ge=-(10**15), le=10**15)] | float
 
 
 class Coding(TypedDict, total=False):
-    system: str
-    code: str
-    display: str
+    system: Text
+    code: Text
+    display: Text
 
 
 class CodeableConcept(TypedDict, total=False):
-    coding: Annotated[list[Coding], Field(fail_fast=True)]
-    text: str
+    coding: Annotated[list[Coding], Field(fail_fast=True, max_length=200)]
+    text: Text
 
 
 class Identifier(TypedDict, total=False):
-    system: str
-    value: str
+    system: Text
+    value: Text
 
 
 class Reference(TypedDict, total=False):
-    reference: str
+    reference: Text
     identifier: Identifier
-    display: str
+    display: Text
 
 
 class Period(TypedDict, total=False):
-    start: str
-    end: str
+    start: Text
+    end: Text
 
 
 class Quantity(TypedDict, total=False):
     value: Number
-    comparator: str
-    unit: str
-    system: str
-    code: str
+    comparator: Text
+    unit: Text
+    system: Text
+    code: Text
 
 
 class Range(TypedDict, total=False):
@@ -60,7 +62,7 @@ class Result(TypedDict, total=False):
     code: CodeableConcept
     valueQuantity: Quantity
     valueCodeableConcept: CodeableConcept
-    valueString: str
+    valueString: Text
     valueBoolean: bool
     valueInteger: Number
     valueRange: Range
@@ -83,7 +85,7 @@ class Hospitalization(TypedDict, total=False):
 
 
 class Meta(TypedDict, total=False):
-    lastUpdated: str
+    lastUpdated: Text
 
 
 _Class = TypedDict("_Class", {"class": Coding}, total=False)
@@ -93,19 +95,19 @@ _Class = TypedDict("_Class", {"class": Coding}, total=False)
 class Resource(Result, _Class, total=False):
     """No element has two shapes among the types that are read, so one class serves them all."""
 
-    resourceType: str
-    id: str
+    resourceType: Text
+    id: Text
     meta: Meta
     identifier: Annotated[list[Identifier], Field(fail_fast=True)]
     contained: list[Any]
-    status: str
+    status: Text
     subject: Reference
     encounter: Reference
     context: Reference
     # Patient
-    gender: str
-    birthDate: str
-    deceasedDateTime: str
+    gender: Text
+    birthDate: Text
+    deceasedDateTime: Text
     # Encounter
     period: Period
     partOf: Any
@@ -114,8 +116,8 @@ class Resource(Result, _Class, total=False):
     # Condition
     clinicalStatus: CodeableConcept
     verificationStatus: CodeableConcept
-    recordedDate: str
-    onsetDateTime: str
+    recordedDate: Text
+    onsetDateTime: Text
     onsetPeriod: Period
     abatementDateTime: Any
     abatementPeriod: Any
@@ -123,21 +125,21 @@ class Resource(Result, _Class, total=False):
     abatementRange: Any
     abatementString: Any
     # Procedure
-    performedDateTime: str
+    performedDateTime: Text
     performedPeriod: Period
     # Medication, and its request, statement and administration
     ingredient: Annotated[list[Ingredient], Field(fail_fast=True)]
     medicationCodeableConcept: CodeableConcept
     medicationReference: Reference
-    intent: str
+    intent: Text
     doNotPerform: bool
-    authoredOn: str
-    dateAsserted: str
+    authoredOn: Text
+    dateAsserted: Text
     # Observation
-    effectiveDateTime: str
-    effectiveInstant: str
+    effectiveDateTime: Text
+    effectiveInstant: Text
     effectivePeriod: Period
-    issued: str
+    issued: Text
     component: Annotated[list[Result], Field(fail_fast=True)]
 
 
@@ -158,3 +160,28 @@ def to_resource(value: object) -> Resource:
         return validate(_RESOURCE, value)
     except NearcaseError:  # FHIR forbids null, and data warehouses write it all the same
         return validate(_RESOURCE, _without_nulls(value))
+
+
+class BundleEntry(NamedTuple):
+    number: int
+    url: str | None
+    name: str | None  # Type/id
+    resource: object
+
+
+def _printable(value: object) -> str | None:
+    return value if isinstance(value, str) and value.isprintable() else None
+
+
+def bundle_entries(bundle: dict[str, Any]) -> list[BundleEntry]:
+    """The entries that hold a resource. Those of a deletion or an empty response hold none."""
+    entries = bundle.get("entry") or []
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise NearcaseError("invalid_input", "Expected a list of objects", "entry")
+    found = []
+    for number, entry in enumerate(entries):
+        if (resource := entry.get("resource")) is not None:
+            parts = [_printable(resource.get(key)) for key in ("resourceType", "id")] if type(resource) is dict else []
+            name = f"{parts[0]}/{parts[1]}" if parts and all(parts) else None
+            found.append(BundleEntry(number, _printable(entry.get("fullUrl")), name, resource))
+    return found

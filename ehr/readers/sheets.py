@@ -2,11 +2,12 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import islice
+from itertools import dropwhile, islice
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ _HEADER_WITHIN = 50  # rows
 
 def column_key(name: str) -> str:
     """A header without its letter case and spacing: `Patient ID` is `patient_id`."""
-    return re.sub(r"[\s_\ufeff\u200b-]+", "_", name.casefold()).strip("_")
+    return re.sub(r"[\s_\ufeff\u200b-]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")
 
 
 @dataclass(frozen=True)
@@ -42,10 +43,8 @@ class Sheet:
     def rows(self, reading: Reading | None) -> Rows:
         """The rows below the header that hold something. With no `reading`, bad rows are passed over in silence."""
         width, header = len(self.header), self.header
-        for line, row in self.source():
-            if line <= self.header_line:
-                continue
-            if len(row) == width and row[0].strip() and row[0][0] != "#" and row[0] != header[0]:
+        for line, row in dropwhile(lambda row: row[0] <= self.header_line, self.source()):
+            if len(row) == width and (row[0].isdigit() or (row[0].strip()[:1] not in "#" and row[0] != header[0])):
                 yield line, row
                 continue
             filled = [cell.strip("\ufeff\x1a \t\xa0") for cell in row]
@@ -150,8 +149,8 @@ def sheets(path: Path, wanted: Collection[str]) -> list[Sheet]:
     if suffix(path) == ".parquet":
         return [Sheet(path, None, None, list(next(_parquet(path))[1]), 0, partial(_parquet, path))]
     if suffix(path) in WORKBOOKS:
-        found = ((name, rows, _header(rows(), wanted)) for name, rows in _workbook(path))
-        return [Sheet(path, name, None, header[2], header[1], rows) for name, rows, header in found if header]
+        tabs = ((name, rows, _header(rows(), wanted)) for name, rows in _workbook(path))
+        return [Sheet(path, name, None, header[2], header[1], rows) for name, rows, header in tabs if header]
     headers = {mark: found for mark in ",;\t|" if (found := _header(_delimited(path, mark, True, False), wanted))}
     if not headers:
         return []

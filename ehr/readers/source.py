@@ -12,7 +12,7 @@ from ehr.readers.fhir import read_fhir
 from ehr.readers.files import head, suffix
 from ehr.readers.jsonl import read_jsonl
 from ehr.readers.reading import Reading, ReadOptions, Summary
-from ehr.readers.sheets import TABLES
+from ehr.readers.sheets import TABLES, column_key, sheets
 from ehr.readers.table import read_tables
 from ehr.terminology import Terminology
 
@@ -41,7 +41,8 @@ def _export(files: list[Path], options: ReadOptions) -> tuple[str, Tables] | Non
             continue
         tables = find_tables(files, names)
         found = [tables[table] for table in needed if table in tables]
-        if not options.format and not any(suffix(p[0]) == ".parquet" or key in head(p[0]).lower() for p in found):
+        headers = (sheet.header for paths in found for sheet in sheets(paths[0], [key]))
+        if not options.format and not (len(tables) > 1 and any(key in map(column_key, it) for it in headers)):
             continue
         if missing := [table for table in needed if table not in tables]:
             detail = f"{files[0].parent}: The {name.upper()} table {missing[0]} is missing. Name the whole folder."
@@ -57,6 +58,8 @@ def _format(path: Path, named: bool, options: ReadOptions) -> str | None:
     ending = suffix(path)
     if ending in _ARCHIVES and named:
         raise NearcaseError("unreadable_file", f"{path}: Unpack it first. Of archives, only gzip is read.")
+    if ending == ".xml" and named:
+        raise NearcaseError("unreadable_file", f"{path}: XML is not read. Ask the FHIR server for JSON.")
     if named and options.format:
         return options.format
     if ending in TABLES:
@@ -79,12 +82,13 @@ def _records(paths: Sequence[Path], reading: Reading) -> Iterator[tuple[Record, 
     loose = [path for path in paths if not path.is_dir()]
     by_format: dict[str, list[Path]] = {"jsonl": [], "fhir": [], "table": []}
     for files in filter(None, [loose, *(_files(path) for path in paths if path.is_dir())]):
+        others = files
         if export := _export(files, options):
+            others = [path for path in files if files is loose and suffix(path) in _JSON and not options.format]
             used = {path for table in export[1].values() for path in table}
-            leave_out(f"files that the {export[0].upper()} reader does not use", len(set(files) - used))
+            leave_out(f"files that the {export[0].upper()} reader does not use", len(set(files) - used - set(others)))
             yield from _EXPORTS[export[0]][3](export[1], reading)
-            continue
-        for path in files:
+        for path in others:
             if found := _format(path, files is loose, options):
                 by_format[found].append(path)
             else:

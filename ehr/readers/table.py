@@ -1,26 +1,28 @@
 """Tables with a row for each encounter, and long tables that join them by encounter id."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from fnmatch import fnmatch
 from itertools import islice
 from pathlib import Path
+from textwrap import shorten
 from typing import Any, NamedTuple
 
 from ehr.encounter import CODE_FIELDS, Record, timestamp
 from ehr.errors import NearcaseError
 from ehr.readers.assemble import REPLACED, Fact, Visit, age_on, assemble, quantity
-from ehr.readers.cells import Evidence, Style, cell_reader
+from ehr.readers.cells import IDS, Evidence, Style, cell_reader
 from ehr.readers.draft import NeedsMapping
-from ehr.readers.drugs import treatment
 from ehr.readers.mapping import KNOWN_HEADERS, Column, Layout, Mapping, conventional, is_long, load_mapping
 from ehr.readers.reading import Reading
-from ehr.readers.sheets import Sheet, column_key, sheets
+from ehr.readers.sheets import Rows, Sheet, column_key, sheets
 from ehr.readers.spool import Spool
-from ehr.units import normal_unit
+from ehr.units import is_unit, normal_unit
 
 _FLAGS = {"has_diagnosis": "diagnoses", "has_procedure": "procedures", "has_medication": "medications"}
+_TOTALS = re.compile(r"\s*((grand )?totals?|sum|mean|average):?\s*", re.IGNORECASE)
 _UNIT = re.compile(r"(.*\S)\s*[(\[]\s*([^()]+?)\s*[)\]]", re.DOTALL)
 
 
@@ -46,8 +48,9 @@ def _result_name(name: str, system: str | None) -> str:
 
 
 def _named(header: str, column: Column, reading: Reading) -> tuple[str, str | None]:
+    header = unicodedata.normalize("NFKC", header)
     if column.role in _FLAGS:
-        return column.code or treatment([], header, reading.terminology) or f"drug:{_plain(header)}", None
+        return column.code or reading.drug([], header) or f"drug:{_plain(header)}", None
     if column.role not in ("observation", "category"):
         return column.name or _plain(re.sub(rf"(?i)^{column.role}\s*:", "", header)), column.system
     parts = _UNIT.fullmatch(header)
@@ -77,8 +80,8 @@ def _bind(sheet: Sheet, layout: Layout, mapping: Mapping, reading: Reading) -> l
     for place, name in enumerate(sheet.header):
         if place in places and keys.count(keys[place]) > 1:
             raise NearcaseError("invalid_input", f"{sheet.place(sheet.header_line)}: Two columns are named {name!r}")
-        if place not in places and name:
-            reading.summary.leave_out(f"the column {name!r}")
+    unused = [name for place, name in enumerate(sheet.header) if name and place not in places]
+    reading.summary.leave_out(f"columns ({shorten(', '.join(unused), 200)})", len(unused))
     rows = sheet.rows(None)
     while chunk := [row for _, row in islice(rows, max(1, 500_000 // len(keys)))]:
         cells = list(zip(*chunk, strict=True))
@@ -93,7 +96,7 @@ def _bind(sheet: Sheet, layout: Layout, mapping: Mapping, reading: Reading) -> l
             mark = "" if "," in marks else "."
         order = mapping.date_order or _only(evidence.orders or orders)
         read = cell_reader(column, mapping, Style(order, mark, evidence.kinds, bool(sheet.name)), reading.terminology)
-        role = "observation" if column.role == "category" else column.role
+        role: str = "observation" if column.role == "category" else column.role
         bound.append(Bound(place, role, *_named(sheet.header[place], column, reading), read))
     names = [(b.role, b.name) for b in bound if b.role in ("observation", "outcome", "tag")]
     if len(set(names)) < len(names):
@@ -101,6 +104,19 @@ def _bind(sheet: Sheet, layout: Layout, mapping: Mapping, reading: Reading) -> l
         detail = f"Two columns are the {role} {name!r}. Give each its own name in a mapping."
         raise NearcaseError("invalid_input", f"{sheet.place(sheet.header_line)}: {detail}")
     return bound
+
+
+def _below_units(sheet: Sheet, bound: list[Bound], reading: Reading) -> Rows:
+    """The rows of encounters. A first row of units gives them to `bound`, and a row of totals is left out."""
+    for number, (line, cells) in enumerate(sheet.rows(reading)):
+        named = any(cells[column.place].strip() for column in bound if column.role in IDS) if not number else True
+        if not named and any(map(is_unit, cells)) and not any(cell.strip().isdigit() for cell in cells):
+            units = {b.place: normal_unit(cells[b.place]) for b in bound if b.role == "observation"}
+            bound[:] = [column._replace(unit=column.unit or units.get(column.place)) for column in bound]
+        elif _TOTALS.fullmatch(cells[0]):
+            reading.summary.leave_out("rows of totals")
+        else:
+            yield line, cells
 
 
 def _with_unit(value: Any, unit: str | None) -> Any:
@@ -217,8 +233,8 @@ def read_tables(paths: Sequence[Path], reading: Reading) -> Iterator[tuple[Recor
         for sheet, layout, long in _tables(paths, mapping, reading):
             bound, has_ids = _bind(sheet, layout, mapping, reading), "encounter_id" in layout.roles()
             kind = None if long else kinds.setdefault(frozenset(map(column_key, layout.columns)), str(len(kinds)))
-            needed = ("encounter_id",) if long else ("patient_id", "encounter_id")[: 1 + has_ids]
-            for line, cells in sheet.rows(reading):
+            needed = [role for role in IDS if role in layout.roles()]
+            for line, cells in _below_units(sheet, bound, reading):
                 try:
                     fields, facts = _row(cells, bound, sheet, long)
                     if absent := [name for name in needed if name not in fields]:
