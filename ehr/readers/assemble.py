@@ -90,7 +90,8 @@ def gather(visit: Visit, facts: Iterable[Fact], reading: Reading) -> dict[str, A
         found[field] = [code for _, code in ranked]
     found["diagnoses"] = _with_systems(found["diagnoses"], reading)
     fields = visit.fields | {field: value for field, value in found.items() if value}
-    if found["diagnoses"] and all(fact.rank is None for fact in by_field["diagnoses"]):
+    ranks = {fact.rank for fact in by_field["diagnoses"]}
+    if found["diagnoses"] and len(ranks) == 1 and (None in ranks or len(set(found["diagnoses"])) > 1):
         fields["diagnoses_ranked"] = False
     return fields
 

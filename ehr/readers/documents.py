@@ -16,7 +16,7 @@ from ehr.readers.reading import Reading
 
 WHOLE = 1 << 24  # characters; a longer document is streamed
 _BLOCK = 1 << 16
-_ONE_A_LINE = re.compile(r"\s*(?:[^\s{\[]|\{[^\n]*\n\s*\{|\{[^\n]*\}\s*\n\s*(?![\s,\]}]))")
+_ONE_A_LINE = re.compile(r"\s*(?:[^\s{\[]|\{[^\n]*[^\s\[,:][ \t]*\n\s*\{|\{[^\n]*\}\s*\n\s*(?![\s,\]}]))")
 _NEXT = re.compile(r"\S")
 
 
@@ -46,6 +46,8 @@ def _streamed(blocks: Iterator[str], is_list: bool, path: Path) -> Iterator[tupl
             yield item if is_list else {"resourceType": "Bundle", "entry": [item]}, f"{path}, item {number}"
     except ijson.JSONError:
         raise NearcaseError("invalid_json", f"{path}, item {number + 1}: Not valid JSON") from None
+    if not number:
+        raise NearcaseError("invalid_json", f"{path}: A file this long must be a list, a Bundle, or a value to a line")
 
 
 def documents(path: Path, reading: Reading) -> Iterator[tuple[Any, str]]:
