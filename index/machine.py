@@ -6,10 +6,12 @@ as if the array were flat, and nothing checks them.
 """
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+import xxhash
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -19,8 +21,12 @@ LINE_WORDS = 8
 BLOCK = 64 * LINE_WORDS
 ZERO = cast(int, np.int64(0))  # Numba compiles a step once more for each literal that it may be passed
 
+Pointer = Line = Any  # these exist only inside kernels
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+# Kernels allocate nothing, so they need not count references, which takes atomic instructions.
+_OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+_SOURCES = xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
 _I1, _I8, _I32, _I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 _VECTOR = ir.VectorType(_I64, LINE_WORDS)
 
@@ -40,13 +46,18 @@ def given(dtype: str, dimensions: int = 1) -> Any:
 
 def kernel(*arguments: Any) -> Callable[[Function], Function]:
     """Compiles a function on import, for these argument types alone, so that no query ever waits for the compiler."""
-    return cast(Callable[[Function], Function], numba.njit([arguments], nogil=True, cache=True, error_model="numpy"))
+
+    def compile_(function: Function) -> Function:
+        # Numba's cache watches only the kernel's own file, and would miss a change to a step in another.
+        function.__qualname__ += f"_{_SOURCES}"
+        return cast(Function, numba.njit([arguments], nogil=True, cache=True, **_OPTIONS)(function))
+
+    return compile_
 
 
 def step(function: Function) -> Function:
-    """A part of a kernel. It may not allocate, and in return it counts no references."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "_nrt": False, "forceinline": True}
-    return cast(Function, numba.njit(function, error_model="numpy", **options))
+    """A part of a kernel."""
+    return cast(Function, numba.njit(function, no_cpython_wrapper=True, forceinline=True, **_OPTIONS))
 
 
 def _operation(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -67,7 +78,8 @@ def _operation(result: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]
             return context.get_dummy_value() if result is types.void else made
 
         def typed(_context: Any, *operands: Any) -> Any:
-            return result(types.StarArgTuple.from_types(operands)), generate
+            kind = result if isinstance(result, types.Type) else result(*operands)
+            return kind(types.StarArgTuple.from_types(operands)), generate
 
         return intrinsic(typed)
 
@@ -81,6 +93,17 @@ def _call(builder: Any, name: str, result: Any, *operands: Any) -> Any:
 
 def _pointer(builder: Any, array: Any, offset: Any, kind: Any) -> Any:
     return builder.bitcast(builder.gep(array, [offset]), kind.as_pointer())
+
+
+def _repeat(builder: Any, kind: Any, value: Any) -> Any:
+    first = builder.insert_element(kind(None), value, _I32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_I32, kind.count)(None))
+
+
+@_operation(lambda array, _: types.CPointer(array.dtype))
+def flat(builder: Any, array: Any, offset: Any) -> Any:
+    """A pointer, whose index costs no test for a negative number. It does not keep its array alive."""
+    return builder.gep(array, [offset])
 
 
 @_operation(types.int64)
@@ -98,6 +121,13 @@ def lowest_bit(builder: Any, word: Any) -> Any:
 def load_word(builder: Any, array: Any, offset: Any) -> Any:
     """Eight bytes at any alignment: the codes in a FAISS file start at an odd address."""
     return builder.load(_pointer(builder, array, offset, _I64), align=1)
+
+
+@_operation(types.void)
+def or_byte(builder: Any, array: Any, place: Any, bits: Any) -> None:
+    """Sets bits in one of an array's bytes, whatever its elements are."""
+    address = builder.gep(builder.bitcast(array, _I8.as_pointer()), [place])
+    builder.store(builder.or_(builder.load(address), builder.trunc(bits, _I8)), address)
 
 
 @_operation(types.void)
@@ -123,8 +153,7 @@ def store_line(builder: Any, array: Any, offset: Any, line: Any) -> None:
 
 @_operation(_LINE)
 def fill_line(builder: Any, word: Any) -> Any:
-    first = builder.insert_element(_VECTOR(None), word, _I32(0))
-    return builder.shuffle_vector(first, first, ir.VectorType(_I32, LINE_WORDS)(None))
+    return _repeat(builder, _VECTOR, word)
 
 
 @_operation(_LINE)
@@ -150,3 +179,12 @@ def used_words(builder: Any, line: Any) -> Any:
     """Bit i is set if word i of the line is not zero."""
     used = builder.icmp_unsigned("!=", line, _VECTOR(None))
     return builder.zext(builder.bitcast(used, ir.IntType(LINE_WORDS)), _I64)
+
+
+@_operation(types.int64)
+def bytes_at_most(builder: Any, array: Any, offset: Any, most: Any) -> Any:
+    """Bit i is set if byte i, of the 64 from this offset, is at most `most`, which is not negative."""
+    kind = ir.VectorType(_I8, 64)
+    most = builder.select(builder.icmp_unsigned("<", most, _I64(255)), most, _I64(255))
+    loaded = builder.load(_pointer(builder, array, offset, kind), align=1)
+    return builder.bitcast(builder.icmp_unsigned("<=", loaded, _repeat(builder, kind, builder.trunc(most, _I8))), _I64)

@@ -5,8 +5,6 @@ the query differs from c, let the row side with c in m. Then the row's distance 
 So the scan reads only those `apart` planes, and counts m for 512 rows at once with full adders.
 """
 
-from typing import Any
-
 import numpy as np
 from numba import types
 from numpy.typing import NDArray
@@ -14,6 +12,8 @@ from numpy.typing import NDArray
 from index.blocks import RADIUS_PLANES, Blocks
 from index.machine import (
     LINE_WORDS,
+    Line,
+    Pointer,
     add_lines,
     and_not,
     fill_line,
@@ -25,48 +25,44 @@ from index.machine import (
     prefetch,
     step,
 )
-from index.rows import MAX_CODE_BYTES, Ints
+from index.rows import MAX_CODE_BYTES, Bytes, Ints
 
 FARTHEST = 8 * MAX_CODE_BYTES
 LIST_SIZE = FARTHEST + 16
 _MOST_PLANES = 240  # keeps 2m + r within nine bits; a plane left unread only lets more rows through
 
 
-@kernel(given("int64", 2), given("int16", 2), given("int64"), types.int32[:, ::1])
-def _fill_plan(centres: Ints, radii: NDArray[np.int16], query: Ints, plan: NDArray[np.int32]) -> None:
-    count = centres.shape[1]
-    apart = np.empty(count, np.uint16)
+@kernel(given("int64", 2), given("int16", 2), given("int64"), types.uint8[:, ::1])
+def _fill_plan(centres: Ints, radii: NDArray[np.int16], query: Ints, plan: Bytes) -> None:
+    ranks, floors, count = plan[0], plan[1], centres.shape[1]
     for block in range(count):
-        apart[block] = 0
+        ranks[block] = 0
+    # A distance of 256 is kept as 255, which the 1 taken from the inner floor allows for.
     for word in range(len(query)):
         bits = query[word]
         for block in range(count):
-            apart[block] += popcount(centres[word, block] ^ bits)
-    starts = np.empty(FARTHEST + 1, np.uint32)
-    for distance in range(len(starts)):
-        starts[distance] = 0
+            ranks[block] = min(ranks[block] + popcount(centres[word, block] ^ bits), 255)
     for block in range(count):
-        starts[apart[block]] += 1
-    total = 0
-    for distance in range(len(starts)):
-        starts[distance], total = total, total + starts[distance]
-    for block in range(count):
-        place = starts[apart[block]]
-        starts[apart[block]] = place + 1
-        plan[place, 0] = block
-        plan[place, 1] = max(np.int64(apart[block]) - radii[1, block], radii[0, block] - np.int64(apart[block]))
+        apart = np.int16(ranks[block])
+        floors[block] = max(np.int16(apart - radii[1, block]), np.int16(radii[0, block] - apart - 1), np.int16(0))
 
 
-def make_plan(blocks: Blocks, query: Ints) -> NDArray[np.int32]:
-    """[blocks, 2]: each block and a floor under its rows' distances, by the triangle inequality. Nearest first."""
-    plan = np.empty((blocks.centres.shape[1], 2), np.int32)
+def empty_plan(blocks: Blocks) -> Bytes:
+    """For each block a rank, which says how soon to visit it, and a floor under its distances. Read 64 at a time."""
+    return np.empty((2, blocks.radii.shape[1] + 63), np.uint8)
+
+
+def make_plan(blocks: Blocks, query: Ints) -> Bytes:
+    """Ranks blocks by the distance of their centres, and takes their floors from the triangle inequality."""
+    plan = empty_plan(blocks)
     _fill_plan(blocks.centres, blocks.radii, query, plan)
     return plan
 
 
 @step
-def list_planes(centres: Ints, planes: Ints, query: Ints, block: int, offsets: Ints) -> int:
+def list_planes(blocks: Blocks, query: Ints, block: int, offsets: Pointer) -> int:
     """Writes the offsets of the planes where the query differs from the centre, and then 8 of a plane of zeros."""
+    centres, planes = blocks.centres, blocks.planes
     size = planes.shape[1] * LINE_WORDS
     first = block * size
     for plane in range(RADIUS_PLANES):
@@ -79,16 +75,16 @@ def list_planes(centres: Ints, planes: Ints, query: Ints, block: int, offsets: I
         # Eight at a time and past the end, since a loop that stops at the last bit is mispredicted.
         for eight in range(apart, apart + count, 8):
             for place in range(8):
-                offsets[np.uint64(eight + place)] = base + lowest_bit(differing) * LINE_WORDS
+                offsets[eight + place] = base + lowest_bit(differing) * LINE_WORDS
                 differing &= differing - 1
         apart += count
     for place in range(8):
-        offsets[np.uint64(apart + place)] = (len(planes) - 1) * size
+        offsets[apart + place] = (len(planes) - 1) * size
     return apart
 
 
 @step
-def _add_four(planes: Ints, offsets: Ints, at: int, ones: Any, twos: Any) -> tuple[Any, Any, Any]:
+def _add_four(planes: Ints, offsets: Pointer, at: int, ones: Line, twos: Line) -> tuple[Line, Line, Line]:
     first, ones = add_lines(ones, load_line(planes, offsets[at]), load_line(planes, offsets[at + 1]))
     second, ones = add_lines(ones, load_line(planes, offsets[at + 2]), load_line(planes, offsets[at + 3]))
     fours, twos = add_lines(twos, first, second)
@@ -96,8 +92,12 @@ def _add_four(planes: Ints, offsets: Ints, at: int, ones: Any, twos: Any) -> tup
 
 
 @step
-def sieve(planes: Ints, block: int, offsets: Ints, apart: int, limit: int, passing: Any, coming: Ints) -> Any:
-    """Those of the `passing` rows with 2m + (r - the least r) <= limit. Meanwhile it fetches the `coming` planes."""
+def sieve(
+    blocks: Blocks, block: int, offsets: Pointer, apart: int, ceiling: int, passing: Line, coming: Pointer
+) -> Line:
+    """Those of the `passing` rows that may be within the ceiling. Meanwhile it fetches the `coming` planes."""
+    planes = blocks.planes
+    limit = ceiling + apart - blocks.radii[0, block]  # on 2m + (r - the least r)
     first = block * planes.shape[1] * LINE_WORDS
     zero = fill_line(0)
     # c0 to c7 are the bits of m + (r - the least r) // 2.

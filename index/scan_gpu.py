@@ -12,10 +12,10 @@ from index.blocks import Blocks, block_count
 from index.machine import BLOCK
 from index.query import Query
 from index.rows import Hits, Ints
-from index.scan_cpu import FARTHEST
+from index.scan_cpu import empty_plan
 from index.selection import select
 
-_EMPTY = FARTHEST + 1  # the minimum of a block in which no row passes
+_MOST = 255  # minima are bytes, and a block in which no row passes gets this
 _TILE = 8  # blocks for each program
 _UPLOAD = 2**22  # rows at a time
 
@@ -33,14 +33,14 @@ def _block_minima(  # type: ignore[no-untyped-def]
     codes,  # uint32 [WORDS, blocks * BLOCK]
     queries,  # uint32 [batch, WORDS]
     mask,  # uint32 [blocks * BLOCK / 32]
-    minima,  # int16 [batch, blocks]
+    minima,  # uint8 [batch, blocks]
     blocks,
     batch,
     WORDS: tl.constexpr,
     MASKED: tl.constexpr,
     TILE: tl.constexpr,
     BLOCK: tl.constexpr,
-    EMPTY: tl.constexpr,
+    MOST: tl.constexpr,
 ):
     # Neighbouring programs take one tile for different queries, so a batch reads the codes from memory once.
     program = tl.program_id(0).to(tl.int64)
@@ -55,8 +55,8 @@ def _block_minima(  # type: ignore[no-untyped-def]
     least = distance.to(tl.int32)
     if MASKED:
         passing = (tl.load(mask + (position >> 5), inside, 0) >> (position & 31).to(tl.int32)) & 1
-        least = tl.where(passing != 0, least, EMPTY)
-    tl.store(minima + query * blocks + block, tl.min(least, 1).to(tl.int16), block < blocks)
+        least = tl.where(passing != 0, least, MOST)
+    tl.store(minima + query * blocks + block, tl.minimum(tl.min(least, 1), MOST).to(tl.uint8), block < blocks)
 
 
 class GpuScan:
@@ -77,7 +77,7 @@ class GpuScan:
     def minima(self, words: Ints, mask: Ints | None) -> torch.Tensor:
         """[queries, blocks]: floors under the distances of the mask's rows, exact but for a last block with no mask."""
         count = self._codes.shape[1] // BLOCK
-        minima = torch.empty((len(words), count), dtype=torch.int16, device=self._codes.device)
+        minima = torch.empty((len(words), count), dtype=torch.uint8, device=self._codes.device)
         with torch.cuda.device(minima.get_device()):
             _block_minima[(triton.cdiv(count, _TILE) * len(words),)](
                 self._codes,
@@ -90,7 +90,7 @@ class GpuScan:
                 MASKED=mask is not None,
                 TILE=_TILE,
                 BLOCK=BLOCK,
-                EMPTY=_EMPTY,
+                MOST=_MOST,
             )
         return minima
 
@@ -98,23 +98,11 @@ class GpuScan:
         """The first n rows for each of some queries that share a filter."""
         # With no filter the mask only lacks removed rows. Minima that count those are still floors, so it stays here.
         minima = self.minima(np.stack([query.words for query in queries]), None if queries[0].sets is None else mask)
-        found = []
-        for query, floors, plan in zip(queries, minima, _plans(minima, 2 * n), strict=True):
-            while True:
-                hits = select(self._blocks, plan, mask, query, n, ceiling)
-                reach = hits.distances[-1] if len(hits) == n else ceiling
-                if len(plan) == len(floors) or plan[-1, 1] > reach:
-                    break
-                # The hits in hand bound the answer, so every block that can better them is known.
-                plan = _plans(floors[None], int((floors <= int(reach)).sum()) + 1)[0]
-            found.append(hits)
+        plan, found = empty_plan(self._blocks), []
+        for query, floors in zip(queries, minima.cpu().numpy(), strict=True):
+            plan[:, : len(floors)] = floors
+            found.append(select(self._blocks, plan, mask, query, n, ceiling))
         return found
 
     def _upload(self, array: Any) -> torch.Tensor:
         return torch.from_numpy(array.copy().view(np.int32)).to(self._codes.device)
-
-
-def _plans(minima: torch.Tensor, length: int) -> Any:
-    """[queries, length, 2]: the blocks with the least minima, and those minima."""
-    floors, blocks = minima.topk(min(length, minima.shape[1]), largest=False)
-    return torch.stack([blocks.int(), floors.int()], dim=2).cpu().numpy()

@@ -4,12 +4,12 @@ from copy import copy
 
 import numpy as np
 
+from index.candidates import merge
 from index.mask import Where
 from index.query import prepare
 from index.rows import Bytes, Hits, Ints, Rows, concatenate
 from index.scan_cpu import FARTHEST
 from index.segment import Segment
-from index.selection import merge
 
 __all__ = ["Hits", "Index"]
 

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from index.blocks import SOURCE, Blocks, lay_out
 from index.machine import BLOCK
-from index.mask import Postings, bitmap, invert, make_mask
+from index.mask import make_mask
+from index.postings import Postings, bitmap, invert
 from index.query import Query
 from index.rows import Bytes, Hits, Ints, Rows
 from index.scan_cpu import FARTHEST, make_plan

@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 
 from index.blocks import Blocks, read_only
 from index.cluster import arrange
-from index.mask import Postings
+from index.postings import Postings
 from index.rows import Bytes, Rows, concatenate
 from index.segment import Directory, Segment, all_live, build
 
-_FORMAT = 1  # part of the checksum, so a snapshot in another layout is rebuilt
+_FORMAT = 2  # part of the checksum, so a snapshot in another layout is rebuilt
 _MANIFEST, _ARRAYS, _CODES = "manifest", "arrays", "codes.faiss"
 _PARTS = (Blocks, Postings, Directory)
 _ALIGNMENT = 64

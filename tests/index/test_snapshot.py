@@ -125,7 +125,7 @@ def test_clustering_lets_most_blocks_be_skipped(tmp_path, make_rows, check, monk
     write_snapshot(tmp_path / "one", [rows])
     snapshot = Snapshot.open(tmp_path / "one")
     reach = check(Index(snapshot), rows, rows.codes[0], 200, Where()).distances[-1]
-    floors = make_plan(snapshot.blocks, prepare(rows.codes[0], Where(), rows.widths).words)[:, 1]
+    floors = make_plan(snapshot.blocks, prepare(rows.codes[0], Where(), rows.widths).words)[1, : len(rows) // 512]
     assert (floors <= reach).mean() < 0.5
 
 

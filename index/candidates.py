@@ -1,0 +1,117 @@
+"""Sorts the rows that a scan has found, and turns them into hits.
+
+A candidate is one word, its position above its distance, with its tie at the same place of another array.
+"""
+
+import numpy as np
+from numba import types
+
+from index.blocks import GROUP, ID, KEYS, SOURCE, Blocks
+from index.machine import Pointer, copy_bytes, flat, given, kernel, prefetch, step
+from index.rows import Bytes, Hits, Ints
+
+DISTANCE_BITS = 9
+DISTANCE = 2**DISTANCE_BITS - 1
+LAST_TIE = 2**63 - 1
+_AHEAD = 8  # rows
+
+
+@step
+def sort(
+    ties: Pointer,
+    pool: Pointer,
+    count: int,
+    tally: Pointer,
+    ceiling: int,
+    last_tie: int,
+    levels: Pointer,
+    spare: Pointer,
+) -> int:
+    """Drops the candidates beyond the ceiling, sorts the rest by distance and tie, and counts them.
+
+    Ties are hashes, so where one lies between the least and the greatest all but gives its place among those at its
+    distance. `tally` has the number at each distance under the ceiling, and those at it have no tie over `last_tie`.
+    """
+    kept_ties, kept_pool = flat(spare, 0), flat(spare, count)
+    buckets, starts = flat(spare, 2 * count), flat(spare, 3 * count)
+    kept = 0
+    for place in range(count):
+        kept_ties[kept], kept_pool[kept] = ties[place], pool[place]
+        kept += pool[place] & DISTANCE <= ceiling
+    least, greatest = LAST_TIE, -LAST_TIE
+    for place in range(kept):
+        least, greatest = min(least, kept_ties[place]), max(greatest, kept_ties[place])
+        starts[place] = 0
+    total = 0
+    for distance in range(ceiling + 1):
+        size = tally[distance] if distance < ceiling else kept - total
+        levels[2 * distance], levels[2 * distance + 1] = total, size
+        total += size
+    # The span is taken in halves, which cannot overflow, and a little wide, so that a share stays under 1.
+    scale = 0.999 / ((greatest >> 1) - (least >> 1) + 1.0)
+    last_scale = 0.999 / (max((min(greatest, last_tie) >> 1) - (least >> 1), 0) + 1.0)
+    for place in range(kept):
+        distance = kept_pool[place] & DISTANCE
+        share = ((kept_ties[place] >> 1) - (least >> 1)) * (scale if distance < ceiling else last_scale)
+        buckets[place] = bucket = levels[2 * distance] + int(share * levels[2 * distance + 1])
+        starts[bucket] += 1
+    total = 0
+    for bucket in range(kept):
+        starts[bucket], total = total, total + starts[bucket]
+    for place in range(kept):
+        target = starts[buckets[place]]
+        starts[buckets[place]] = target + 1
+        ties[target], pool[target] = kept_ties[place], kept_pool[place]
+    for place in range(1, kept):
+        tie, candidate = ties[place], pool[place]
+        while place and (ties[place - 1] > tie) & ((pool[place - 1] ^ candidate) & DISTANCE == 0):
+            ties[place], pool[place] = ties[place - 1], pool[place - 1]
+            place -= 1
+        ties[place], pool[place] = tie, candidate
+    return kept
+
+
+@step
+def gather(blocks: Blocks, ties: Pointer, pool: Pointer, count: int, keys: Ints, vectors: Bytes) -> None:
+    width = vectors.shape[1]
+    for place in range(count):
+        row = flat(blocks.keys, (pool[place] >> DISTANCE_BITS) * KEYS)
+        keys[0, place], keys[1, place] = pool[place] & DISTANCE, ties[place]
+        keys[2, place], keys[3, place] = row[ID], row[GROUP]
+        pool[place] = row[SOURCE] * width
+    for place in range(count if width else 0):
+        ahead = pool[min(place + _AHEAD, count - 1)]
+        for byte in range(0, 257, 64):
+            prefetch(blocks.vectors, ahead + min(byte, width - 1))
+        copy_bytes(vectors, place * width, blocks.vectors, pool[place], width)
+
+
+@kernel(
+    given("int64", 2), given("uint8", 2), given("int64", 2), given("uint8", 2), types.int64[:, ::1], types.uint8[:, ::1]
+)
+def _merge(left: Ints, left_vectors: Bytes, right: Ints, right_vectors: Bytes, keys: Ints, vectors: Bytes) -> None:
+    width = vectors.shape[1]
+    i = j = 0
+    for place in range(len(vectors)):
+        if j == len(right_vectors) or (
+            i < len(left_vectors) and (left[0, i], left[1, i]) <= (right[0, j], right[1, j])
+        ):
+            for key in range(len(keys)):
+                keys[key, place] = left[key, i]
+            copy_bytes(vectors, place * width, left_vectors, i * width, width)
+            i += 1
+        else:
+            for key in range(len(keys)):
+                keys[key, place] = right[key, j]
+            copy_bytes(vectors, place * width, right_vectors, j * width, width)
+            j += 1
+
+
+def merge(left: Hits, right: Hits, n: int) -> Hits:
+    """The first n of two lists of at most n hits each."""
+    if not len(right):
+        return left
+    n = min(n, len(left) + len(right))
+    hits = Hits(np.empty((4, n), np.int64), np.empty((n, left.vectors.shape[1]), np.uint8))
+    _merge(left.keys, left.vectors, right.keys, right.vectors, hits.keys, hits.vectors)
+    return hits
