@@ -1,0 +1,115 @@
+"""GDHN as published: Gu et al., "Graph-guided deep hashing networks for similar patient retrieval", 2024.
+
+M features, C labels, K bits, and B encounters in a batch.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn.functional import relu, softplus
+
+from model.features import Bags
+from model.labels import SIMILAR, commonest, jaccard, label_graph, label_matrix
+from model.training import Epoch, Progress, Schedule, fit, seeded
+
+BITS = 64
+ALPHA = 10
+SCHEDULE = Schedule(epochs=400, patience=25, batch=32)
+# The paper has neither bound. They keep memory finite where there are 100,000 distinct codes.
+MAX_WIDTH = 2_048
+MAX_LABELS = 1_024
+
+
+class PatientEncoder(nn.Module):
+    """M -> M/2 -> M/2 -> K. The first layer is a linear layer, applied to sparse rows."""
+
+    def __init__(self, features: int, bits: int, width: int | None = None) -> None:
+        super().__init__()
+        width = width or min(features // 2, MAX_WIDTH)
+        first = nn.Linear(features, width)
+        self.first, self.bias = nn.Parameter(first.weight.detach().T.contiguous()), first.bias
+        self.second, self.third = nn.Linear(width, width), nn.Linear(width, bits)
+
+    def forward(self, x: Bags, beta: float = 1.0) -> Tensor:
+        """h: B x K. A bit is 1 where h > 0."""
+        return torch.tanh(beta * self.third(relu(self.second(relu(x.times(self.first) + self.bias)))))
+
+
+class LabelEncoder(nn.Module):
+    """Two graph convolutions from one-hot nodes, then a linear layer to K. Only training uses it."""
+
+    graph: Tensor
+
+    def __init__(self, graph: Tensor, bits: int) -> None:
+        super().__init__()
+        self.register_buffer("graph", graph)  # C x C
+        self.w0, self.w1 = (nn.Parameter(nn.init.xavier_uniform_(torch.empty_like(graph))) for _ in range(2))
+        self.out = nn.Linear(len(graph), bits)
+
+    def forward(self, labels: Tensor, beta: float = 1.0) -> Tensor:
+        """B x C to z: B x K."""
+        nodes = self.out(relu(self.graph @ relu(self.graph @ self.w0) @ self.w1))  # C x K
+        return torch.tanh(beta * (labels @ nodes) / labels.sum(1, keepdim=True).clamp(min=1))
+
+
+def pair(a: Tensor, b: Tensor, s: Tensor) -> Tensor:
+    """The likelihood of the similar pairs `s`, B x B, with similar and dissimilar pairs weighing the same in all."""
+    inner = a @ b.T
+    weights = s.numel() / torch.where(s, s.sum(), (~s).sum())
+    return (weights * (softplus(inner) - s * inner)).sum()
+
+
+def objective(h: Tensor, z: Tensor, labels: Tensor) -> Tensor:
+    s = jaccard(labels) > SIMILAR
+    return pair(h, z, s) + ALPHA * pair(z, z, s)
+
+
+def continuation(epoch: int) -> float:
+    """Beta, which pushes tanh towards the sign function as training goes on."""
+    return math.sqrt(1 + epoch // 20)
+
+
+def train_gdhn(
+    features: int,
+    inputs: tuple[Bags, Bags],
+    label_sets: tuple[Sequence[Collection[str]], Sequence[Collection[str]]],
+    bits: int,
+    seed: int,
+    progress: Progress,
+    device: str,
+    schedule: Schedule = SCHEDULE,
+) -> tuple[PatientEncoder, list[Epoch]]:
+    """`inputs` and `label_sets` are each those of the training part, then those of the validation part."""
+    columns = {label: column for column, label in enumerate(commonest(label_sets[0])[:MAX_LABELS])}
+    train, validation = (label_matrix(sets, columns) for sets in label_sets)
+    with seeded(seed):
+        patient, label = PatientEncoder(features, bits), LabelEncoder(label_graph(train), bits)
+        held = torch.randperm(validation.shape[0]).tensor_split(math.ceil(validation.shape[0] / schedule.batch))
+    both = nn.ModuleList([patient, label])
+    beta = 1.0
+
+    def sharpen(epoch: int) -> None:
+        nonlocal beta
+        beta = continuation(epoch)
+
+    def loss(x: Bags, matrix: sparse.csr_array, rows: Tensor) -> Tensor:
+        labels = torch.from_numpy(matrix[rows.numpy()].toarray()).to(device)
+        return objective(patient(x.take(rows), beta), label(labels, beta), labels)
+
+    curve = fit(
+        both,
+        torch.optim.RMSprop(both.parameters(), lr=1e-4, weight_decay=5e-4),
+        lambda rows: loss(inputs[0], train, rows),
+        train.shape[0],
+        lambda: sum(float(loss(inputs[1], validation, rows)) for rows in held) / len(held),
+        schedule,
+        seed=seed,
+        stage="Training GDHN",
+        progress=progress,
+        device=device,
+        before_epoch=sharpen,
+    )
+    return patient, curve

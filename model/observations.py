@@ -1,0 +1,76 @@
+"""Observations as numbers: read from text, brought to one unit, and placed among the training patients' values."""
+
+import math
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Mapping
+from statistics import NormalDist
+from typing import NamedTuple
+
+import numpy as np
+
+from ehr.encounter import Encounter
+from ehr.grades import grade
+from ehr.units import convert, normal_unit
+
+Value = bool | int | float | str
+Fact = tuple[str, Value, str]  # name, value, and unit or ""
+
+_NUMBER = re.compile(r"\s*(?:[<>]=?|[≤≥=])?\s*([-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?)\s*")
+_LIMIT = 1e300  # so that the difference of any two values is finite
+_NORMAL = NormalDist()
+_QUANTILES = [_NORMAL.cdf(step / 6) for step in range(-16, 17)]
+
+
+def facts(encounter: Encounter) -> list[Fact]:
+    return [
+        (name, given["value"], given.get("unit", "")) if isinstance(given, dict) else (name, given, "")
+        for name, given in encounter.get("observations", {}).items()
+    ]
+
+
+def number(value: Value) -> float | None:
+    """A grade counts as its rank, and a bound such as `<0.01` as the bound."""
+    if not isinstance(value, str):
+        return float(value)
+    if (rank := grade(value)) is not None:
+        return rank
+    written = _NUMBER.fullmatch(value)
+    return float(written[1]) if written else None
+
+
+def in_unit(name: str, value: float, unit: str, target: str) -> float | None:
+    """A bare number is taken to be in the target unit. A unit that cannot be checked against the target gives None."""
+    converted = convert(name, value, unit, target) if unit else value
+    return None if converted is None or math.isnan(converted) else min(max(converted, -_LIMIT), _LIMIT)
+
+
+class Scale(NamedTuple):
+    """Maps a value to the normal score of its rank, so that skew and outliers do no harm."""
+
+    unit: str
+    knots: list[float]
+    scores: list[float]
+
+    @classmethod
+    def fit(cls, name: str, readings: Mapping[tuple[float, str], int]) -> "Scale":
+        """From how often each value and unit was seen. The commonest unit becomes the model's."""
+        units: Counter[str] = Counter()
+        for (_, unit), count in readings.items():
+            units[unit and normal_unit(unit)] += count
+        commonest = max(sorted(units), key=units.__getitem__)
+        target = min(unit for _, unit in readings if (unit and normal_unit(unit)) == commonest)
+        converted = ((in_unit(name, value, unit, target), count) for (value, unit), count in readings.items())
+        values, counts = zip(*sorted(pair for pair in converted if pair[0] is not None), strict=True)
+        ordered = np.repeat(values, counts)
+        knots = np.unique(np.quantile(ordered, _QUANTILES, method="nearest"))
+        ranks = (ordered.searchsorted(knots, "left") + ordered.searchsorted(knots, "right")) / (2 * len(ordered))
+        return cls(target, knots.tolist(), [_NORMAL.inv_cdf(rank) for rank in ranks])
+
+    def score(self, value: float) -> float:
+        above = bisect_left(self.knots, value)
+        if above in (0, len(self.knots)):
+            return self.scores[min(above, len(self.knots) - 1)]
+        share = (value - self.knots[above - 1]) / (self.knots[above] - self.knots[above - 1])
+        return self.scores[above - 1] + share * (self.scores[above] - self.scores[above - 1])
