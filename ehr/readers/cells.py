@@ -167,6 +167,14 @@ def _codes(text: str, column: Column, code: Callable[[str], str | None]) -> list
     return list(filter(None, map(code, filter(None, map(str.strip, parts)))))
 
 
+def _flag(text: str, present: set[str]) -> bool:
+    """Any other number is refused, since 2 means no as often as it is a dose."""
+    key = text.casefold().removesuffix(".0")
+    if key in present or key in _TRUTH or key in ("0", "1"):
+        return key in present or _TRUTH.get(key, key == "1")
+    raise BadValue(text, "is neither yes nor no: list it under `present`, or translate it under `values`")
+
+
 def _sex(text: str) -> str:
     if sex := _SEXES.get(text.casefold()):
         return sex
@@ -180,8 +188,7 @@ def _parser(column: Column, mapping: Mapping, style: Style, terminology: Termino
     if role in DATES:
         return partial(iso_date, order=style.order)
     if role.startswith("has_"):
-        present = {"x", *(word.casefold() for word in mapping.present)}
-        return lambda text: text.casefold() in present or _truth_or_amount(text, column, style)
+        return partial(_flag, present={"x", *(word.casefold() for word in mapping.present)})
     if role == "category":  # a model would read a bare number as an amount
         return lambda text: text if number(text) is None else f"code {text.removesuffix('.0')}"
     if role in ("sex", "tag", "result_name", "result_unit"):

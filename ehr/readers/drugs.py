@@ -13,21 +13,24 @@ _FORMS = {
     "cartridge", "chewable", "coated", "cr", "cream", "day", "delayed", "disintegrating", "dose", "dr", "drip", "drop",
     "drops", "dry", "ec", "elixir", "enema", "enteric", "er", "extended", "film", "for", "g", "gel", "gm", "hfa",
     "hour", "hr", "im", "immediate", "in", "infusion", "inh", "inhalation", "inhaler", "inj", "injectable", "injection",
-    "injector", "ir", "iu", "iv", "la", "liquid", "lotion", "mcg", "mdi", "meq", "metered", "mg", "ml", "mmol", "nasal",
-    "neb", "odt", "oint", "ointment", "ophth", "ophthalmic", "oral", "otic", "pack", "packet", "patch", "pen", "po",
-    "powder", "prefilled", "premix", "product", "rectal", "release", "sl", "soln", "solution", "spray", "sr",
-    "sublingual", "supp", "suppository", "supps", "susp", "suspension", "syringe", "syrup", "system", "tab", "tablet",
-    "tablets", "tabs", "topical", "transdermal", "ug", "unit", "units", "unt", "vial", "with", "xl", "xr",
+    "injector", "ir", "iu", "iv", "jelly", "la", "liquid", "lotion", "mcg", "mdi", "meq", "metered", "mg", "ml", "mmol",
+    "nasal", "neb", "odt", "oint", "ointment", "ophth", "ophthalmic", "oral", "otic", "pack", "packet", "patch", "pca",
+    "pen", "pf", "po", "powder", "prefilled", "premix", "product", "rectal", "release", "sl", "soln", "solution",
+    "spray", "sr", "sublingual", "supp", "suppository", "supps", "susp", "suspension", "syringe", "syrup", "system",
+    "tab", "tablet", "tablets", "tabs", "topical", "transdermal", "ug", "unit", "units", "unt", "vial", "viscous", "w",
+    "wafer", "with", "xl", "xr",
 }
 _SALTS = {
-    "acetate", "besylate", "bitartrate", "bromide", "calcium", "citrate", "dihydrochloride", "disodium", "fumarate",
-    "hcl", "hyclate", "hydrobromide", "hydrochloride", "magnesium", "maleate", "mesylate", "monohydrate", "na",
-    "oxalate", "phosphate", "potassium", "propionate", "sodium", "succ", "succinate", "sulfate", "sulphate", "tartrate",
+    "acetate", "besylate", "bisulfate", "bitartrate", "bromide", "calcium", "citrate", "dihydrochloride", "disodium",
+    "fumarate", "hcl", "hyclate", "hydrobromide", "hydrochloride", "magnesium", "maleate", "mesylate", "monohyd",
+    "monohydrate", "na", "oxalate", "phosphate", "potassium", "propionate", "sod", "sodium", "succ", "succinate",
+    "sulfate", "sulphate", "tartrate",
 }
 # fmt: on
 # In these the salt is the drug: magnesium sulfate is not magnesium oxide.
 _MINERALS = {"aluminum", "barium", "calcium", "ferric", "ferrous", "magnesium", "potassium", "sodium", "zinc"}
-_ASIDES = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\*nf\*|\bnda\d+|\bsliding scale")
+_ASIDES = re.compile(r"\([^()]*\)|\[[^\[\]]*\]|\*nf\*|\bnda\d+|\bp\.f\.|\bsliding scale")
+_ORDER_SETS = re.compile(r"-[^-]*(?:protocol|withdrawal|heart failure|hyperkalemia).*")
 
 
 @lru_cache(maxsize=1 << 16)
@@ -37,7 +40,7 @@ def drug_by_name(name: str) -> str | None:
     >>> drug_by_name("MetFORMIN HCl XR (Glucophage XR) 500mg Tab"), drug_by_name("0.9% Sodium Chloride")
     ('drug:metformin', 'drug:sodium-chloride')
     """
-    words = re.findall(r"[^\W_]+", _ASIDES.sub(" ", name[:500].lower()))
+    words = re.findall(r"[^\W_]+", _ASIDES.sub(" ", _ORDER_SETS.sub("", name[:500].lower())))
     words = [word for word in words if word not in _FORMS and not re.match(r"\d", word)]
     if words and words[0] not in _MINERALS:
         words[1:] = [word for word in words[1:] if word not in _SALTS]

@@ -172,7 +172,7 @@ class Entries:
             inner = self._inner.get(diagnosis.get("condition", {}).get("reference", ""))
             own = inner and inner.get("resourceType") == "Condition" and not self._void(inner) and self._event(inner)
             listed.append((self._target(diagnosis.get("condition"), "Condition"), diagnosis.get("rank"), own))
-        parent = encounter.get("partOf") and self._target(validate(REFERENCE, encounter["partOf"]), "Encounter")
+        parent = self._target(validate(REFERENCE, encounter.get("partOf") or {}), "Encounter")
         return {
             "start": _full_date(period.get("start"), "period.start"),
             "span": (moment(period.get("start"), "period.start"), moment(period.get("end"), "period.end")),

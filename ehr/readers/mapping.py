@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, model_validator
 
-from ehr.encounter import Code, validate
+from ehr.encounter import Code, Whole, validate
 from ehr.errors import NearcaseError
 from ehr.readers.files import open_text
 from ehr.readers.reading import Placed
@@ -18,7 +18,8 @@ Coded = Literal["diagnoses", "procedures", "medications"]
 Flag = Literal["has_diagnosis", "has_procedure", "has_medication"]
 OfRow = Literal["rank", "time", "result_name", "result_value", "result_unit"]
 Role = Literal[Single, Coded, Flag, OfRow, "observation", "category", "outcome", "tag", "ignore"]
-Value = bool | int | float | str
+Value = bool | Whole | float | str
+_ONCE = (*get_args(Single), *get_args(OfRow))
 
 
 class Strict(BaseModel):
@@ -62,7 +63,7 @@ class Layout(Strict):
     @model_validator(mode="after")
     def _roles_fit(self) -> "Layout":
         roles = self.roles()
-        if twice := [role for role in (*get_args(Single), *get_args(OfRow)) if roles.count(role) > 1]:
+        if twice := [role for role in _ONCE if roles.count(role) > 1]:
             raise ValueError(f"Two columns have the role {twice[0]}")
         if ("result_name" in roles) != ("result_value" in roles):
             raise ValueError("The roles result_name and result_value go together")
@@ -150,6 +151,6 @@ def conventional(header: list[str]) -> Layout | None:
     found = [role for role, _ in roles.values()]
     if not all(certain for _, certain in roles.values()) or "encounter_id" not in found:
         return None
-    if any(found.count(role) > 1 for role in get_args(Single)):
+    if any(found.count(role) > 1 for role in _ONCE):
         return None
     return Layout(columns={name: [Column(role=role)] for name, (role, _) in roles.items()})

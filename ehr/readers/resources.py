@@ -93,7 +93,7 @@ _Class = TypedDict("_Class", {"class": Coding}, total=False)
 
 @with_config(ConfigDict(allow_inf_nan=False))
 class Resource(Result, _Class, total=False):
-    """No element has two shapes among the types that are read, so one class serves them all."""
+    """The types that are read share their elements' shapes, so one class serves them all."""
 
     resourceType: Text
     id: Text
@@ -110,7 +110,7 @@ class Resource(Result, _Class, total=False):
     deceasedDateTime: Text
     # Encounter
     period: Period
-    partOf: Any
+    partOf: Any  # a Reference here, and a list of them in other types
     diagnosis: Annotated[list[Diagnosis], Field(fail_fast=True)]
     hospitalization: Hospitalization
     # Condition

@@ -171,6 +171,12 @@ def test_kinds_of_reference(subject):
     assert record["diagnoses"] == ["icd10cm:I10"]
 
 
+@pytest.mark.parametrize("parent", [{}, [], {"reference": E2}, {"reference": "Encounter/absent"}])
+def test_an_encounter_that_is_part_of_nothing_else_stands(parent):
+    records, _, _ = bundle_records(bundle(resource("Encounter", "e2", partOf=parent)), TERMINOLOGY)
+    assert [record["encounter_id"] for record in records] == ["e2"]
+
+
 def test_a_later_version_can_retract_a_fact():
     retracted = condition("I10", E2, verificationStatus=coded("x", "entered-in-error"))
     records, _, _ = bundle_records(bundle(*RESOURCES, retracted), TERMINOLOGY)
