@@ -1,0 +1,182 @@
+"""HLDL: Ren et al., "Hierarchical Label Distribution Learning for Disease Prediction", 2024, doi:10.3233/SHTI231066.
+
+Shapes: B cases, M nodes that the histories mention, and N nodes of all three levels, chapters first.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from model.features import Bags
+
+CONTEXT = 2  # the log of the history's length, and whether it is read backwards
+MENTION = 7  # listed, degree and principal, each in the latest encounter and over the history; log count
+CLOSED = -1e4  # the logit of a node that cannot be the answer
+_RECURRENCE = 32
+
+
+@dataclass(frozen=True)
+class PredictorSettings:
+    """The default model. `PUBLISHED` is the paper's."""
+
+    embedding: int = 128
+    width: int = 128
+    dropout: float = 0.2
+    weight_decay: float = 0.3
+    rate: float = 1e-3
+    rho: float = 1.0
+    tau: float = 2.0
+    distributions: bool = True  # False is the paper's ablation on 0/1 labels
+    hierarchy_loss: bool = False
+    cross_entropy: bool = True  # for g, which then estimates a probability
+    recurrence: bool = True
+    shortcut: bool = True  # the heads read the embedding too, which must then be as wide as the layers
+    presentation: bool = True  # age, sex and observations as input
+    backwards: bool = True  # histories read from the end as further cases
+    pretraining: int = 10  # epochs
+    pretrain_on_all: bool = True  # False takes only the patients with one encounter
+    epochs: int = 12
+    patience: int = 2
+    average: float = 1.5  # epochs over which the weights are averaged
+    seed: int = 0
+
+
+PUBLISHED = PredictorSettings(
+    embedding=64,
+    width=256,
+    dropout=0.0,
+    weight_decay=0.0,
+    rate=1e-3,
+    rho=0.5,
+    hierarchy_loss=True,
+    cross_entropy=False,
+    recurrence=False,
+    shortcut=False,
+    presentation=False,
+    backwards=False,
+    pretrain_on_all=False,
+    epochs=40,
+    patience=8,
+    average=0.0,
+)
+
+
+class Batch(NamedTuple):
+    tokens: Bags  # B rows: the history's encounters added up, the later the weightier
+    context: Tensor  # B x CONTEXT
+    system: Tensor  # B, the code system to answer in
+    cases: Tensor  # M
+    nodes: Tensor  # M
+    mentions: Tensor  # M x MENTION
+
+    def to(self, device: str) -> "Batch":
+        return Batch(self.tokens, *(tensor.to(device) for tensor in self[1:]))
+
+
+class Tree(NamedTuple):
+    sizes: list[int]  # nodes at each level
+    parent: Tensor  # N, and a node with none is its own
+    closed: Tensor  # systems x N, the nodes that are no answer in a system unless the history mentions them
+    alike: Tensor  # N, the node whose weights it uses: itself, or the first of its level's spare nodes
+
+
+class Output(NamedTuple):
+    log_p: Tensor  # B x N, the local heads
+    logit_g: Tensor  # B x N, the global head
+    closed: Tensor  # B x N
+
+
+class HLDL(nn.Module):
+    parent: Tensor
+    closed: Tensor
+    alike: Tensor
+    prior: Tensor
+
+    def __init__(self, tokens: int, tree: Tree, settings: PredictorSettings) -> None:
+        super().__init__()
+        self.sizes, self.settings = tree.sizes, settings
+        for name in ("parent", "closed", "alike"):
+            self.register_buffer(name, getattr(tree, name), persistent=False)
+        x, h, n = settings.embedding, settings.width, sum(tree.sizes)
+        self.embedding = nn.Parameter(0.05 * torch.randn(tokens, x))
+        self.context = nn.Parameter(torch.zeros(CONTEXT, x))
+        self.W = nn.ModuleList([nn.Linear(x, h), nn.Linear(h + x, h), nn.Linear(h + x, h)])
+        self.U = nn.ModuleList(nn.Linear(h, h) for _ in tree.sizes)
+        self.V = nn.ModuleList(nn.Linear(h, size) for size in tree.sizes)
+        self.W_g = nn.Linear(h, n)
+        # With heads of zero, an untrained network answers with the prior: each node's frequency, for p and for g.
+        self.register_buffer("prior", torch.zeros(2, n))
+        for head in (*self.V, self.W_g):
+            for weight in head.parameters():
+                nn.init.zeros_(weight)
+        self.recurrence = Recurrence(n) if settings.recurrence else None
+
+    def forward(self, batch: Batch) -> Output:
+        x = torch.addmm(self.embed(batch.tokens), batch.context, self.context)  # B x embedding
+
+        h, local = x, []
+        skip = x if self.settings.shortcut else 0
+        for k, (W, U, V) in enumerate(zip(self.W, self.U, self.V, strict=True)):
+            h = W(torch.cat([h, x], 1) if k else x).relu()  # h_k = relu(W_k [h_(k-1), x])
+            local.append(V(self.drop(U(h).relu() + skip)))  # p_k = softmax(V_k relu(U_k h_k))
+        logits = [torch.cat(local, 1), self.W_g(self.drop(h + skip))]  # g = sigmoid(W_g h_3)
+
+        closed = self.closed[batch.system]
+        if self.recurrence is not None and len(batch.nodes):
+            mentioned, alike = (batch.cases, batch.nodes), self.alike[batch.nodes]
+            found = torch.stack([logit[batch.cases, alike] for logit in logits], 1)
+            raised = self.recurrence(batch, alike, found, self.prior[0, alike])
+            logits = [logit.index_put_(mentioned, new) for logit, new in zip(logits, raised.unbind(1), strict=True)]
+            closed[mentioned] = False
+        p, g = ((logit + prior).masked_fill_(closed, CLOSED) for logit, prior in zip(logits, self.prior, strict=True))
+        return Output(torch.cat([level.log_softmax(1) for level in torch.split(p, self.sizes, 1)], 1), g, closed)
+
+    def embed(self, tokens: Bags) -> Tensor:
+        return tokens.times(self.embedding, self.settings.dropout if self.training else 0)
+
+    def drop(self, values: Tensor) -> Tensor:
+        return F.dropout(values, self.settings.dropout) if self.training else values
+
+    def degrees(self, output: Output) -> Tensor:
+        """rho * [p_1, p_2, p_3] + (1 - rho) * g, with each level scaled to sum to 1."""
+        rho, p = self.settings.rho, output.log_p.exp()
+        if rho == 1:
+            return p
+        mixed = rho * p + (1 - rho) * output.logit_g.sigmoid()
+        return torch.cat([level / level.sum(1, keepdim=True) for level in torch.split(mixed, self.sizes, 1)], 1)
+
+    def loss(self, output: Output, d: Tensor) -> Tensor:
+        """KL(d|g) + |g - u|^2 + tau * (KL(d|p) + sum of p_node * (1 - p_ancestor)), less the entropy of d."""
+        log_p, logit_g, closed = output
+        d = d.masked_fill(closed, 0)
+        u = d.sign()
+        if not self.settings.distributions:
+            d = u
+        if self.settings.cross_entropy:
+            global_loss = F.binary_cross_entropy_with_logits(logit_g, u, reduction="sum")
+        else:
+            global_loss = -(d * F.logsigmoid(logit_g)).sum() + (logit_g.sigmoid() - u).square().sum()
+        local_loss = -(d * log_p).sum()
+        if self.settings.hierarchy_loss:
+            p, blocks, categories = log_p.exp(), self.sizes[0], self.sizes[0] + self.sizes[1]
+            for first, ancestor in ((blocks, self.parent), (categories, self.parent[self.parent])):
+                local_loss = local_loss + (p[:, first:] * (1 - p[:, ancestor[first:]])).sum()
+        return (global_loss + self.settings.tau * local_loss) / len(d)
+
+
+class Recurrence(nn.Module):
+    """Our addition: new logits for the nodes in the history, from how lately, often and highly each was listed."""
+
+    def __init__(self, nodes: int) -> None:
+        super().__init__()
+        self.node = nn.Parameter(torch.zeros(nodes, _RECURRENCE))  # heart failure recurs, and appendicitis does not
+        self.hidden = nn.Linear(MENTION + CONTEXT + 2, _RECURRENCE)
+        self.boost = nn.Linear(_RECURRENCE, 2)
+
+    def forward(self, batch: Batch, nodes: Tensor, logits: Tensor, prior: Tensor) -> Tensor:
+        facts = torch.cat([batch.mentions, batch.context[batch.cases], logits[:, :1], prior[:, None] / 2 + 2], 1)
+        raised: Tensor = logits + self.boost((self.hidden(facts) + self.node[nodes]).relu())  # M x 2
+        return raised

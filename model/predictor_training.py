@@ -1,0 +1,217 @@
+"""Training the predictor: pretraining on single encounters, then on histories, then calibration."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ehr.encounter import Record, timestamp
+from ehr.errors import NearcaseError
+from ehr.terminology import Terminology
+from model.calibration import fit_calibration, terms
+from model.features import Features
+from model.history import WINDOW, Cases, Floats, Listings, Patient, Table, as_input, by_patient, histories, targets
+from model.hldl import HLDL, Batch, PredictorSettings
+from model.nodes import SPARE, Nodes, Spares, common_nodes, paths
+from model.predictor import Basis, Predictor
+from model.pretraining import pretrain
+from model.training import Progress, Schedule, fit, seeded, silent
+
+MIN_CASES = 20
+MIN_VALIDATION = 10
+MAX_VALIDATION = 4_000
+ROWS_PER_EPOCH = 50_000
+_BATCH = 256
+_STEPS = 16  # in an epoch at least, by smaller batches where there are few cases
+_CALIBRATED = 20  # the highest degrees of each level and case, which are the ones that users read
+_DAY = 86_400
+
+Patients = list[Patient]
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """Everything that a network trains on, so that any network over these inputs can be trained alike."""
+
+    features: Features
+    nodes: Nodes
+    table: Table
+    train: Cases  # forwards and backwards
+    validation: Cases
+    patients: Patients  # of training, whose encounters come first in the table
+    basis: Basis
+
+    @property
+    def width(self) -> int:
+        return len(self.nodes.at)
+
+    def batch(self, cases: Cases, device: str) -> tuple[Batch, Tensor]:
+        return histories(self.table, cases, self.width).to(device), targets(self.table, cases, self.width).to(device)
+
+    def validation_batches(self, device: str) -> Iterator[tuple[Batch, Tensor]]:
+        for first in range(0, len(self.validation.target), _BATCH):
+            yield self.batch(self.validation.take(slice(first, first + _BATCH)), device)
+
+
+def train_predictor(
+    train: Sequence[Record],
+    validation: Sequence[Record],
+    terminology: Terminology,
+    settings: PredictorSettings,
+    progress: Progress = silent,
+    device: str = "cpu",
+) -> Predictor:
+    progress("Reading histories", 0.0)
+    data = prepare(train, validation, terminology, settings)
+    progress("Reading histories", 1.0)
+    return fit_predictor(data, settings, progress, device)
+
+
+def prepare(
+    train: Sequence[Record], validation: Sequence[Record], terminology: Terminology, settings: PredictorSettings
+) -> Prepared:
+    learning, checking = by_patient(train), by_patient(validation)
+    basis = _basis(learning + checking)
+    if not basis["returned"]:
+        raise NearcaseError("cannot_train", "No patient has two encounters, so there is no next one to learn from.")
+    learning, checking = _enough_to_validate(learning, checking)
+    nodes = Nodes(common_nodes([path for e in patient for path in paths(e, terminology)] for patient in learning))
+    everyone = [*learning, *checking]
+
+    def inputs(patients: Patients) -> Iterator[Record]:
+        for record in chain.from_iterable(patients):
+            yield {**as_input(record, settings.presentation), "patient_id": record["patient_id"], "encounter_id": ""}
+
+    features = Features.fit(inputs(learning), "medications", terminology)
+    listings = Listings(listed for patient in everyone for listed in _listed(patient, nodes, terminology))
+    table = Table(features.bags(inputs(everyone)), listings)
+    cases = _cases(table, everyone)
+    trained, forwards = cases.target < sum(map(len, learning)), cases.step < 0
+    checked = np.flatnonzero(forwards & ~trained)
+    if (trained & forwards).sum() < MIN_CASES or not len(checked):
+        detail = (
+            f"It takes about {MIN_CASES + MIN_VALIDATION} return visits with a diagnosis that other patients have too,"
+            f" from several patients, and there are {forwards.sum()}."
+        )
+        raise NearcaseError("cannot_train", detail)
+    checked = np.random.default_rng(0).permutation(checked)[:MAX_VALIDATION]
+    return Prepared(features, nodes, table, cases.take(trained), cases.take(checked), learning, basis)
+
+
+def _basis(patients: Patients) -> Basis:
+    pairs = [pair for patient in patients for pair in pairwise(patient)]
+    gaps = [timestamp(b["start"]) - timestamp(a["start"]) for a, b in pairs if "start" in a and "start" in b]
+    return {
+        "returned": round(len(pairs) / max(sum(map(len, patients)), 1), 4),
+        "median_gap_days": round(float(np.median(gaps)) / _DAY, 1) if gaps else None,
+    }
+
+
+def _enough_to_validate(learning: Patients, checking: Patients) -> tuple[Patients, Patients]:
+    """Keeps the validation patients who return, and adds training patients where those are too few."""
+
+    def returns(patient: Sequence[Record]) -> int:
+        return sum(bool(encounter.get("diagnoses")) for encounter in patient[1:])
+
+    kept: Patients = []
+    checking = list(filter(returns, checking))
+    missing = MIN_VALIDATION - sum(map(returns, checking))
+    for patient in sorted(learning, key=len) if missing > 0 else learning:
+        moved = missing > 0 and returns(patient)
+        (checking if moved else kept).append(patient)
+        missing -= moved
+    return kept, checking
+
+
+def _listed(patient: Sequence[Record], nodes: Nodes, terminology: Terminology) -> list[list[float]]:
+    spares: Spares = ({}, {}, {})
+    return [nodes.listed(paths(e, terminology), e.get("diagnoses_ranked", True), spares) for e in patient]
+
+
+def _cases(table: Table, patients: Patients) -> Cases:
+    """Each encounter, in each system that it is coded in, after its earlier encounters and before its later ones."""
+    lengths = np.array([len(patient) for patient in patients])
+    earlier = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
+    later = np.repeat(lengths, lengths) - earlier - 1
+    encounter, system = np.arange(len(earlier)).repeat(table.nodes.lengths), table.nodes.values[:, 1].astype(int)
+    systems = system.max(initial=0) + 1
+    target, system = np.divmod(np.unique(encounter * systems + system), systems)
+    length = np.minimum(np.concatenate([earlier[target], later[target]]), WINDOW)
+    return Cases(np.tile(target, 2), length, np.repeat([-1, 1], len(target)), np.tile(system, 2)).take(length > 0)
+
+
+def fit_predictor(data: Prepared, settings: PredictorSettings, progress: Progress, device: str) -> Predictor:
+    tree = data.nodes.tree()
+    with seeded(settings.seed):
+        network = HLDL(data.features.size, tree, settings)
+    network.prior.copy_(_prior(data))
+    network.to(device)
+    if settings.pretraining:
+        patients = [patient for patient in data.patients if settings.pretrain_on_all or len(patient) == 1]
+        pretrain(network, list(chain.from_iterable(patients)), data.features, data.nodes, progress, device)
+    cases = data.train if settings.backwards else data.train.take(data.train.step < 0)
+
+    def loss(rows: Tensor) -> Tensor:
+        batch, d = data.batch(cases.take(rows.numpy()), device)
+        return network.loss(network(batch), d)
+
+    def validate() -> float:
+        total = sum(float(network.loss(network(batch), d)) * len(d) for batch, d in data.validation_batches(device))
+        return total / len(data.validation.target)
+
+    rows = len(cases.target)
+    batch = min(_BATCH, max(8, rows // _STEPS))
+    schedule = Schedule(settings.epochs, settings.patience, batch, ROWS_PER_EPOCH, settings.average)
+    optimizer = torch.optim.AdamW(network.parameters(), settings.rate, weight_decay=settings.weight_decay, fused=True)
+    stage = "Training the predictor"
+    curve = fit(
+        network,
+        optimizer,
+        loss,
+        rows,
+        validate,
+        schedule,
+        seed=settings.seed,
+        stage=stage,
+        progress=progress,
+        device=device,
+    )
+    network.cpu()
+    return Predictor(data.features, data.nodes, network, _calibrate(network, data), data.basis, curve)
+
+
+def _prior(data: Prepared) -> Tensor:
+    """The log of each node's mean degree in its system's next encounters, and the log odds that one lists it."""
+    nodes, forwards = data.nodes, data.train.take(data.train.step < 0)
+    # First encounters count a little too, which steadies the rare nodes.
+    weights = np.full(sum(map(len, data.patients)), 0.1)
+    weights[forwards.target] = 1
+    encounter, (column, system, degree, _) = data.table.nodes.take(np.arange(len(weights)))
+    column, system, weight = column.astype(int), system.astype(int), weights[encounter]
+    totals = np.bincount(system, weight * degree) / len(nodes.sizes) + 1
+    share = np.bincount(column, weight * degree / totals[system], data.width)
+    listed = np.bincount(column, weight / totals[system], data.width)
+    for end in nodes.ends:
+        share[end - SPARE : end] = listed[end - SPARE : end] = 0
+    floor = 0.1 / totals.sum()
+    return torch.stack([torch.tensor(share + floor).log(), torch.tensor(listed + floor).logit(1e-7)])
+
+
+@torch.no_grad()
+def _calibrate(network: HLDL, data: Prepared) -> Floats:
+    nodes = data.nodes
+    found: list[list[Floats]] = [[] for _ in nodes.sizes]
+    for batch, d in data.validation_batches("cpu"):
+        output = network(batch)
+        degree, mentioned = network.degrees(output), np.zeros(d.shape, bool)
+        mentioned[batch.cases, batch.nodes] = True
+        rows = np.concatenate([terms(output.logit_g.numpy(), degree.numpy(), mentioned), d.numpy()[None]])
+        for level, end, size in zip(found, nodes.ends, nodes.sizes, strict=True):
+            top = degree[:, end - size : end].topk(_CALIBRATED).indices + (end - size)
+            case = torch.arange(len(d))[:, None].expand_as(top)
+            is_open = ~output.closed[case, top]
+            level.append(rows[:, case[is_open].numpy(), top[is_open].numpy()])
+    return np.stack([fit_calibration(rows[:-1], rows[-1] > 0) for rows in (np.hstack(level) for level in found)])
