@@ -11,7 +11,7 @@ from index.rows import Bytes, Floats, Ints, Rows
 
 TIE, ID, GROUP, SOURCE = range(4)
 KEYS = 4
-RADIUS_PLANES = 5
+RADIUS_PLANES = 6  # for how far a radius is over its block's least; clipping it only lets more rows through the sieve
 _BLOCKS_AT_ONCE = 256
 
 Scalar = TypeVar("Scalar", bound=np.generic)

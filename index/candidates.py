@@ -109,8 +109,8 @@ def _merge(left: Ints, left_vectors: Bytes, right: Ints, right_vectors: Bytes, k
 
 def merge(left: Hits, right: Hits, n: int) -> Hits:
     """The first n of two lists of at most n hits each."""
-    if not len(right):
-        return left
+    if not len(left) or not len(right):
+        return left if len(left) else right
     n = min(n, len(left) + len(right))
     hits = Hits(np.empty((4, n), np.int64), np.empty((n, left.vectors.shape[1]), np.uint8))
     _merge(left.keys, left.vectors, right.keys, right.vectors, hits.keys, hits.vectors)

@@ -40,7 +40,7 @@ def _fill_blocks(codes: Bytes, gpu: bool) -> tuple[Ints, Bytes]:
         orders.append(left[outwards[placed]])
         block_centres.append(centres.repeat(sizes // BLOCK, axis=0))
         left = left[outwards[~placed]]
-    return np.concatenate([*orders, left]), np.concatenate([*block_centres, codes[left[:1]]])
+    return np.concatenate([*orders, left]), np.concatenate([*block_centres, np.zeros_like(codes[left[:1]])])
 
 
 def _cluster(codes: Bytes, count: int, gpu: bool) -> tuple[Ints, Bytes]:

@@ -21,7 +21,9 @@ LINE_WORDS = 8
 BLOCK = 64 * LINE_WORDS
 ZERO = cast(int, np.int64(0))  # Numba compiles a step once more for each literal that it may be passed
 
-Pointer = Line = Any  # these exist only inside kernels
+# These two exist only inside kernels.
+Pointer = Any
+Line = Any
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they need not count references, which takes atomic instructions.

@@ -28,8 +28,9 @@ from index.machine import (
 from index.rows import MAX_CODE_BYTES, Bytes, Ints
 
 FARTHEST = 8 * MAX_CODE_BYTES
+PLAN_SLACK = 63  # a plan is read 64 blocks at a time
 LIST_SIZE = FARTHEST + 16
-_MOST_PLANES = 240  # keeps 2m + r within nine bits; a plane left unread only lets more rows through
+_MOST_PLANES = 224  # keeps 2m + r within nine bits; a plane left unread only lets more rows through
 
 
 @kernel(given("int64", 2), given("int16", 2), given("int64"), types.uint8[:, ::1])
@@ -47,14 +48,9 @@ def _fill_plan(centres: Ints, radii: NDArray[np.int16], query: Ints, plan: Bytes
         floors[block] = max(np.int16(apart - radii[1, block]), np.int16(radii[0, block] - apart - 1), np.int16(0))
 
 
-def empty_plan(blocks: Blocks) -> Bytes:
-    """For each block a rank, which says how soon to visit it, and a floor under its distances. Read 64 at a time."""
-    return np.empty((2, blocks.radii.shape[1] + 63), np.uint8)
-
-
 def make_plan(blocks: Blocks, query: Ints) -> Bytes:
     """Ranks blocks by the distance of their centres, and takes their floors from the triangle inequality."""
-    plan = empty_plan(blocks)
+    plan = np.empty((2, blocks.radii.shape[1] + PLAN_SLACK), np.uint8)
     _fill_plan(blocks.centres, blocks.radii, query, plan)
     return plan
 
@@ -103,7 +99,7 @@ def sieve(
     # c0 to c7 are the bits of m + (r - the least r) // 2.
     c0, c1 = load_line(planes, first + LINE_WORDS), load_line(planes, first + 2 * LINE_WORDS)
     c2, c3 = load_line(planes, first + 3 * LINE_WORDS), load_line(planes, first + 4 * LINE_WORDS)
-    c4 = c5 = c6 = c7 = zero
+    c4, c5, c6, c7 = load_line(planes, first + 5 * LINE_WORDS), zero, zero, zero
     for eight in range((min(apart, _MOST_PLANES) + 7) >> 3):
         for place in range(8):
             prefetch(planes, coming[8 * eight + place])

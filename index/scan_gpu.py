@@ -1,8 +1,5 @@
 """The GPU scan: a Triton kernel finds each block's least distance, and the CPU selects from the best blocks."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import torch
 import triton
@@ -10,10 +7,8 @@ import triton.language as tl
 
 from index.blocks import Blocks, block_count
 from index.machine import BLOCK
-from index.query import Query
-from index.rows import Hits, Ints
-from index.scan_cpu import empty_plan
-from index.selection import select
+from index.rows import Bytes, Ints
+from index.scan_cpu import PLAN_SLACK
 
 _MOST = 255  # minima are bytes, and a block in which no row passes gets this
 _TILE = 8  # blocks for each program
@@ -28,14 +23,15 @@ def _popcount(x):  # type: ignore[no-untyped-def]
     return (((x + (x >> 4)) & 0x0F0F0F0F) * 0x01010101) >> 24
 
 
-@triton.jit(do_not_specialize=["blocks", "batch"])  # type: ignore[untyped-decorator]
+@triton.jit(do_not_specialize=["blocks", "batch", "stride"])  # type: ignore[untyped-decorator]
 def _block_minima(  # type: ignore[no-untyped-def]
     codes,  # uint32 [WORDS, blocks * BLOCK]
     queries,  # uint32 [batch, WORDS]
     mask,  # uint32 [blocks * BLOCK / 32]
-    minima,  # uint8 [batch, blocks]
+    minima,  # uint8 [batch, stride]
     blocks,
     batch,
+    stride,
     WORDS: tl.constexpr,
     MASKED: tl.constexpr,
     TILE: tl.constexpr,
@@ -56,7 +52,7 @@ def _block_minima(  # type: ignore[no-untyped-def]
     if MASKED:
         passing = (tl.load(mask + (position >> 5), inside, 0) >> (position & 31).to(tl.int32)) & 1
         least = tl.where(passing != 0, least, MOST)
-    tl.store(minima + query * blocks + block, tl.minimum(tl.min(least, 1), MOST).to(tl.uint8), block < blocks)
+    tl.store(minima + query * stride + block, tl.minimum(tl.min(least, 1), MOST).to(tl.uint8), block < blocks)
 
 
 class GpuScan:
@@ -67,42 +63,36 @@ class GpuScan:
             device = "cpu"
         elif not torch.cuda.is_available():
             raise ValueError(f"the device {device!r} needs an NVIDIA GPU and a CUDA build of torch")
-        self._blocks = blocks
+        self.device = device
         rows, code_bytes = blocks.codes.shape
         self._codes = torch.zeros((code_bytes // 4, block_count(rows) * BLOCK), dtype=torch.int32, device=device)
         for first in range(0, rows, _UPLOAD):
             words = self._upload(blocks.codes[first : first + _UPLOAD])
             self._codes[:, first : first + len(words)] = words.T
 
-    def minima(self, words: Ints, mask: Ints | None) -> torch.Tensor:
-        """[queries, blocks]: floors under the distances of the mask's rows, exact but for a last block with no mask."""
+    def plans(self, queries: Ints, mask: Ints | None) -> Bytes:
+        """A plan for each of [batch, words]: a block's least distance is both its rank and its floor.
+
+        With no mask, removed rows and the last block's filling count too. The minima are still floors.
+        """
         count = self._codes.shape[1] // BLOCK
-        minima = torch.empty((len(words), count), dtype=torch.uint8, device=self._codes.device)
+        minima = torch.empty((len(queries), 1, count + PLAN_SLACK), dtype=torch.uint8, device=self.device)
         with torch.cuda.device(minima.get_device()):
-            _block_minima[(triton.cdiv(count, _TILE) * len(words),)](
+            _block_minima[(triton.cdiv(count, _TILE) * len(queries),)](
                 self._codes,
-                self._upload(words),
+                self._upload(queries),
                 self._codes if mask is None else self._upload(mask),
                 minima,
                 count,
-                len(words),
+                len(queries),
+                minima.stride(0),
                 WORDS=len(self._codes),
                 MASKED=mask is not None,
                 TILE=_TILE,
                 BLOCK=BLOCK,
                 MOST=_MOST,
             )
-        return minima
+        return minima.cpu().numpy()
 
-    def search(self, queries: Sequence[Query], mask: Ints, n: int, ceiling: int) -> list[Hits]:
-        """The first n rows for each of some queries that share a filter."""
-        # With no filter the mask only lacks removed rows. Minima that count those are still floors, so it stays here.
-        minima = self.minima(np.stack([query.words for query in queries]), None if queries[0].sets is None else mask)
-        plan, found = empty_plan(self._blocks), []
-        for query, floors in zip(queries, minima.cpu().numpy(), strict=True):
-            plan[:, : len(floors)] = floors
-            found.append(select(self._blocks, plan, mask, query, n, ceiling))
-        return found
-
-    def _upload(self, array: Any) -> torch.Tensor:
-        return torch.from_numpy(array.copy().view(np.int32)).to(self._codes.device)
+    def _upload(self, array: Bytes | Ints) -> torch.Tensor:
+        return torch.from_numpy(array.copy().view(np.int32)).to(self.device)

@@ -1,6 +1,7 @@
 """The index: a snapshot, and the changes since it was written."""
 
 from copy import copy
+from functools import partial, reduce
 
 import numpy as np
 
@@ -58,10 +59,12 @@ class Index:
         """The first n rows that pass the filter, by distance from `bits` and then by tie."""
         query = prepare(bits, where, self._snapshot.widths)
         hits = self._snapshot.search(query, n)
-        for _, segment in self._added:
-            ceiling = hits.distances[-1] if len(hits) == n > 0 else FARTHEST
-            hits = merge(hits, segment.search(query, n, ceiling), n)
-        return hits
+        if not self._added:
+            return hits
+        ceiling = int(hits.distances[-1]) if len(hits) == n > 0 else FARTHEST
+        # The long list comes last, so that it is copied only once.
+        found = [*(segment.search(query, n, ceiling) for _, segment in reversed(self._added)), hits]
+        return reduce(partial(merge, n=n), found)
 
 
 def _extend(segments: tuple[tuple[Rows, Segment], ...], added: Rows) -> tuple[tuple[Rows, Segment], ...]:

@@ -49,8 +49,7 @@ class Segment:
     @staticmethod
     def of(rows: Rows) -> "Segment":
         """Rows in the order given, which is quick to build and leaves the scan few blocks to skip."""
-        order = np.arange(len(rows))
-        parts = build(rows, order, rows.codes[::BLOCK])
+        parts = build(rows, np.arange(len(rows)), np.zeros_like(rows.codes[::BLOCK]))
         return Segment(rows.widths, *parts, all_live(len(rows)), len(rows))
 
     def __len__(self) -> int:
@@ -92,9 +91,11 @@ class Segment:
         if n <= 0:
             return Hits(np.empty((4, 0), np.int64), np.empty((0, self.widths[1]), np.uint8))
         mask = self.live if query.sets is None else make_mask(self.postings, self.live, query.sets, query.ranges)
-        if self.gpu is not None:
-            return self.gpu.search([query], mask, n, ceiling)[0]
-        return select(self.blocks, make_plan(self.blocks, query.words), mask, query, n, ceiling)
+        if self.gpu is None:
+            plan = make_plan(self.blocks, query.words)
+        else:
+            plan = self.gpu.plans(query.words[None], None if query.sets is None else mask)[0]
+        return select(self.blocks, plan, mask, query, n, ceiling)
 
     def _is_live(self, positions: Ints) -> NDArray[np.bool_]:
         return np.asarray(self.live[positions >> 6] >> (positions & 63) & 1, np.bool_)

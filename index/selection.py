@@ -29,7 +29,7 @@ from index.query import Query
 from index.rows import Bytes, Floats, Hits, Ints
 from index.scan_cpu import LIST_SIZE, list_planes, sieve
 
-_FEW = 24  # with no more passing rows than this, their packed codes are less to read than the block's planes
+_FEW = 48  # with no more passing rows than this, their packed codes are less to read than the block's planes
 _BATCH = 48  # rows wait until there are this many, so that their cache misses overlap
 _SPARE = 2 * BLOCK  # room for a batch that ends with a whole block
 _AHEAD = 8  # blocks, for the mask
@@ -41,7 +41,7 @@ def _next_round(plan: Bytes, blocks: int, low: int, high: int, ceiling: int, que
     """Queues the blocks ranked from low to high whose floor is within the ceiling, and says if there are later ones."""
     count = later = 0
     for first in range(0, blocks, 64):
-        hopeful = bytes_at_most(plan, plan.shape[1] + first, ceiling) & ~(-2 << min(blocks - first - 1, 63))
+        hopeful = bytes_at_most(plan, plan.size - plan.shape[1] + first, ceiling) & ~(-2 << min(blocks - first - 1, 63))
         due = hopeful & bytes_at_most(plan, first, high)
         later |= hopeful ^ due
         if low:
@@ -144,7 +144,7 @@ def _select(
     levels, line = flat(work, 3 * LIST_SIZE), flat(work, 5 * LIST_SIZE)
     waiting, ties, pool = flat(work, _FIXED - _SPARE), flat(work, _FIXED), flat(work, _FIXED + room)
     spare, queue = flat(work, _FIXED + 2 * room), flat(work, _FIXED + 6 * room)
-    row_keys, floors = flat(blocks.keys, 0), flat(plan, plan.shape[1])
+    row_keys, floors = flat(blocks.keys, 0), flat(plan, plan.size - plan.shape[1])
 
     # No row after (ceiling, last_tie) can be among the first n. `nearer` candidates are strictly under the ceiling,
     # and `tally` counts them by distance.
@@ -204,7 +204,10 @@ def _select(
 
 
 def select(blocks: Blocks, plan: Bytes, mask: Ints, query: Query, n: int, ceiling: int) -> Hits:
-    """The first n rows, n > 0, of those that pass the query and are no farther than `ceiling`."""
+    """The first n rows, n > 0, of those that pass the query and are no farther than `ceiling`.
+
+    A plan's first row ranks the blocks by how soon to visit them, and its last puts a floor under their distances.
+    """
     work = np.empty(_FIXED + 6 * (3 * n + 2 * _SPARE) + plan.shape[1] + 2 * _AHEAD, np.int64)
     keys, vectors = np.empty((4, n), np.int64), np.empty((n, blocks.vectors.shape[1]), np.uint8)
     excludes, group = query.where.not_group is not None, query.where.not_group or 0

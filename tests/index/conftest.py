@@ -1,12 +1,12 @@
 import os
+import shutil
 
 import numpy as np
 import pytest
-import torch
 
 from index.rows import Rows
 
-if not torch.cuda.is_available():
+if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"
 
 

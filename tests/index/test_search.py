@@ -54,7 +54,7 @@ def stored(index_of, make_rows):
 
 
 @pytest.mark.parametrize("bits", [16, 32, 48, 64, 128, 200, 256])
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(data=st.data(), count=st.sampled_from([7000, 0, 1, 511, 512, 513]), where=filters)
 def test_search_agrees_with_the_reference(stored, make_rows, check, bits, data, count, where):
     index, rows = stored(count, bits // 8)

@@ -133,7 +133,7 @@ def test_clustering_ends_when_all_codes_are_the_same(monkeypatch):
     monkeypatch.setattr(cluster, "_BRANCHES", 2)
     order, centres = cluster.arrange(np.full((20_000, 2), 7, np.uint8), "cpu")
     assert sorted(order) == list(range(20_000))
-    assert (centres == 7).all()
+    assert (centres[:-1] == 7).all()
 
 
 def test_clustering_is_quiet_and_leaves_the_thread_count_alone(capfd, make_rows):
