@@ -1,0 +1,90 @@
+// This patient beside a similar one: what is shared, and what differs.
+
+import { category, label, titled } from "./codebook.js";
+import { byId, fill, h, heads } from "./dom.js";
+import { age, capital, day, value } from "./format.js";
+
+const SIGNS = { same: ["=", "Same"], alike: ["≈", "Alike"], differs: ["", "Differs"] };
+const ORDER = Object.keys(SIGNS);
+const dialog = byId("compare");
+let step;
+
+function row({ name, ours, theirs, match }) {
+  const [sign, word] = SIGNS[match];
+  const cell = (content) => h("td", {}, content ?? h("span.muted", { title: "Not recorded" }, "–"));
+  const verdict = h("td.sign", {}, h("span", { "aria-hidden": "true" }, sign), h("span.unseen", {}, word));
+  return h(`tr.${match}`, {}, h("th", { scope: "row" }, name), cell(ours), verdict, cell(theirs));
+}
+
+function section(title, rows) {
+  const sorted = rows.sort((a, b) => ORDER.indexOf(a.match) - ORDER.indexOf(b.match));
+  const head = h("tr", {}, h("th.section", { scope: "rowgroup", colspan: 4 }, title));
+  return rows.length > 0 && h("tbody", {}, head, sorted.map(row));
+}
+
+/** The same code is one row. So are two codes of one category, which each side then names. */
+function codeRows(field, a, b) {
+  const [ours, theirs] = [a[field] ?? [], new Set(b[field])];
+  const listed = (encounter, code) =>
+    field === "diagnoses" && encounter.diagnoses_ranked !== false && encounter[field][0] === code ? "Principal" : "Yes";
+  const named = (encounter, code) => [titled(code), listed(encounter, code) !== "Yes" && " (principal)"];
+  const spare = [...theirs].filter((code) => !ours.includes(code));
+  const rows = ours.map((code) => {
+    const own = { name: titled(code), ours: listed(a, code) };
+    if (theirs.delete(code)) return { ...own, theirs: listed(b, code), match: "same" };
+    const other = field === "diagnoses" && spare.find((it) => theirs.has(it) && category(it) === category(code));
+    return theirs.delete(other) ? { ...own, theirs: named(b, other), match: "alike" } : { ...own, match: "differs" };
+  });
+  return [...rows, ...[...theirs].map((code) => ({ name: titled(code), theirs: listed(b, code), match: "differs" }))];
+}
+
+function valueRows(field, a, b, name, alike = new Set()) {
+  const [ours, theirs] = [a, b].map((encounter) => new Map(Object.entries(encounter[field] ?? {})));
+  return [...new Set([...ours.keys(), ...theirs.keys()])].map((key) => {
+    const [left, right] = [ours, theirs].map((side) => (side.has(key) ? value(side.get(key)) : undefined));
+    const match = left === right ? "same" : alike.has(key) ? "alike" : "differs";
+    return { name: name(key), ours: left, theirs: right, match };
+  });
+}
+
+function basics({ age: years, sex, start, tags }) {
+  const facts = { Age: years === undefined ? "" : age(years), Sex: capital(sex ?? ""), Date: start ? day(start) : "" };
+  return { tags, facts: Object.fromEntries(Object.entries(facts).filter(([, text]) => text)) };
+}
+
+function tables(asked, { encounter, shared, patient_id: id }) {
+  const [ours, theirs] = [basics(asked), basics(encounter)];
+  const table = (title, ...sections) =>
+    h("table", {}, heads(title, "This patient", h("span.unseen", {}, "Match"), `Patient ${id}`), sections);
+  return [
+    table(
+      "How they presented",
+      section("Person", valueRows("facts", ours, theirs, String)),
+      section("Diagnoses", codeRows("diagnoses", asked, encounter)),
+      section("Results", valueRows("observations", asked, encounter, label, new Set(shared.map(({ code }) => code)))),
+      section("Procedures", codeRows("procedures", asked, encounter)),
+    ),
+    table(
+      "What happened",
+      section("Outcomes", valueRows("outcomes", asked, encounter, label)),
+      section("Treatments", codeRows("medications", asked, encounter)),
+      section("Tags", valueRows("tags", ours, theirs, String)),
+    ),
+  ];
+}
+
+export function compare(asked, neighbors, place) {
+  const neighbor = neighbors[place];
+  const about = `similarity ${neighbor.similarity.toFixed(2)} · encounter ${neighbor.encounter_id}`;
+  fill(byId("compare-title"), `Similar patient ${place + 1} of ${neighbors.length} `, h("small.muted", {}, about));
+  fill(byId("compare-table"), tables(asked, neighbor));
+  step = (by) => compare(asked, neighbors, (place + by + neighbors.length) % neighbors.length);
+  if (!dialog.open) dialog.showModal();
+}
+
+byId("compare-previous").addEventListener("click", () => step(-1));
+byId("compare-next").addEventListener("click", () => step(1));
+byId("compare-close").addEventListener("click", () => dialog.close());
+dialog.addEventListener("keydown", ({ key }) => {
+  if (key === "ArrowLeft" || key === "ArrowRight") step(key === "ArrowLeft" ? -1 : 1);
+});
