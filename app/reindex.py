@@ -25,7 +25,7 @@ def reindex(service: Service, model_id: str, progress: Callable[[float], None]) 
         if retriever and base.model_id != model_id:
             with database.connected() as reader:
                 last = reading.last_row(reader)
-                for rows, records in encodings.missing(reader, model_id, since=None):
+                for rows, records in encodings.missing(reader, model_id, encodings.written_by(base.revision)):
                     encoded = dict(zip(rows, encode(retriever, records), strict=True))
                     with database.writing() as connection:
                         revisions.locked(connection)
@@ -35,7 +35,8 @@ def reindex(service: Service, model_id: str, progress: Callable[[float], None]) 
             snapshots.build(service, model_id, base, progress=lambda share: progress(0.7 + 0.2 * share))
             with database.writing() as connection:
                 now = revisions.locked(connection)
-                for rows, records in encodings.missing(connection, model_id, base.revision) if retriever else ():
+                meanwhile = encodings.written_since(base.revision)
+                for rows, records in encodings.missing(connection, model_id, meanwhile) if retriever else ():
                     encoded = dict(zip(rows, encode(retriever, records), strict=True))
                     encodings.add(database, connection, model_id, encoded)
                 tallies.drop_zeros(connection)

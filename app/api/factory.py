@@ -4,6 +4,7 @@ import gc
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from functools import cache
 from importlib.metadata import version
 
 import torch
@@ -57,7 +58,7 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None) -
         exception_handlers={NearcaseError: problems.handle, HTTPException: problems.handle},
     )
     app.add_middleware(Observe)
-    openapi.complete(app.openapi())
+    app.openapi = cache(lambda: openapi.document_of(app))  # type: ignore[method-assign]
     app.state.service, app.state.follower = service, follower
     app.state.limiter, app.state.metrics = Limiter(settings.redis_url), Metrics(follower)
     cds.configure(app, settings)

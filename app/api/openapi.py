@@ -3,6 +3,7 @@
 from http import HTTPStatus
 from typing import Any
 
+from fastapi import FastAPI
 from pydantic import TypeAdapter
 
 from app.api.problems import MEDIA_TYPE, Problem
@@ -15,7 +16,8 @@ _ACTING_USER = {
 }
 
 
-def complete(document: dict[str, Any]) -> None:
+def document_of(app: FastAPI) -> dict[str, Any]:
+    document = FastAPI.openapi(app)
     schemas = document["components"]["schemas"]
     for unused in ("HTTPValidationError", "ValidationError"):
         schemas.pop(unused, None)
@@ -29,3 +31,4 @@ def complete(document: dict[str, Any]) -> None:
                 statuses = [401, 403, 404, 422, 429, 503, *([409, 413] if "requestBody" in operation else [])]
             for status in statuses:
                 operation["responses"][str(status)] = {"description": HTTPStatus(status).phrase, "content": content}
+    return document

@@ -67,6 +67,7 @@ def search(
         wanted = wanted.where((audit.c.actor == actor) | (audit.c.acting_user == actor))
 
     def item(row: RowMapping) -> AuditItem:
-        return cast(AuditItem, {**row, "at": iso_time(row["at"]), "patients": orjson.loads(row["patients"])})
+        fields = {name: row[name] for name in AuditItem.__annotations__}
+        return cast(AuditItem, {**fields, "at": iso_time(row["at"]), "patients": orjson.loads(row["patients"])})
 
     return page(database, wanted, audit.c.id, limit, cursor, item)

@@ -7,7 +7,7 @@ import orjson
 from sqlalchemy import ColumnElement, Connection, Select, select
 
 from app.store.database import Database
-from app.store.reading import REVISION, VISIBLE, pages
+from app.store.reading import REVISION, pages
 from app.store.tables import encodings, encounters, tombstones, writes
 from ehr.encounter import Record
 
@@ -24,13 +24,17 @@ def _encoded(model_id: str) -> Select[*tuple[Any, ...]]:
     return select(encounters.c.row_id, encounters.c.facets, _encoding(model_id).scalar_subquery())
 
 
+def written_by(revision: int) -> ColumnElement[bool]:
+    return revision >= REVISION
+
+
 def written_since(revision: int, besides: int = -1) -> ColumnElement[bool]:
     return encounters.c.write_id.in_(select(writes.c.id).where(writes.c.revision > revision, writes.c.id != besides))
 
 
 def up_to(connection: Connection, model_id: str, revision: int, draft: int = -1) -> Iterator[Encoded]:
     """Pages of the rows at this revision, less any that have gone since, and with those of an unpublished write."""
-    wanted = _encoded(model_id).where((revision >= REVISION) | (encounters.c.write_id == draft))
+    wanted = _encoded(model_id).where(written_by(revision) | (encounters.c.write_id == draft))
     for page in pages(connection, wanted):
         yield [(row, facets, encoding) for row, facets, encoding in page]
 
@@ -42,9 +46,10 @@ def changes(connection: Connection, model_id: str, revision: int, besides: int =
     return [(row, facets, encoding) for row, facets, encoding in added], removed
 
 
-def missing(connection: Connection, model_id: str, since: int | None) -> Iterator[tuple[list[int], list[Record]]]:
-    """Pages of the rows that this model has not encoded, among all or among those written since a revision."""
-    which = VISIBLE if since is None else written_since(since)
+def missing(
+    connection: Connection, model_id: str, which: ColumnElement[bool]
+) -> Iterator[tuple[list[int], list[Record]]]:
+    """Pages of those among some rows that this model has not encoded."""
     wanted = select(encounters.c.row_id, encounters.c.record).where(which, ~_encoding(model_id).exists())
     for page in pages(connection, wanted):
         yield [row for row, _ in page], [orjson.loads(text) for _, text in page]

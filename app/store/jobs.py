@@ -1,7 +1,7 @@
 """The record of each re-index."""
 
 import secrets
-from typing import Literal, cast
+from typing import Literal
 
 from sqlalchemy import insert, select, update
 from typing_extensions import TypedDict
@@ -28,8 +28,8 @@ def create(database: Database, model_id: str) -> str:
 
 def read(database: Database, job_id: str) -> Job:
     with database.connected() as connection:
-        if row := connection.execute(select(jobs).where(jobs.c.id == job_id)).mappings().first():
-            return cast(Job, dict(row))
+        if row := connection.execute(select(jobs).where(jobs.c.id == job_id)).first():
+            return Job(id=row.id, model=row.model, state=row.state, progress=row.progress, error=row.error)
     raise NearcaseError("not_found", "No job has this id")
 
 

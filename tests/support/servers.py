@@ -25,7 +25,7 @@ def free_port():
 def program(name):
     """Debian keeps PostgreSQL's server programs off the path."""
     debian = sorted(Path("/usr/lib/postgresql").glob("*/bin"), reverse=True)
-    return shutil.which(name, path=os.pathsep.join([*map(str, debian), os.environ["PATH"]]))
+    return shutil.which(name, path=os.pathsep.join([os.environ["PATH"], *map(str, debian)]))
 
 
 def wait_for(check, seconds=120):
@@ -85,11 +85,17 @@ class Postgres(Process):
         wait_for(lambda: psycopg.connect(self.url())).close()
         return self
 
+    def execute(self, statement):
+        with psycopg.connect(self.url(), autocommit=True) as connection:
+            connection.execute(statement)
+
     def new_database(self):
         name = f"test_{secrets.token_hex(4)}"
-        with psycopg.connect(self.url(), autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+        self.execute(f"CREATE DATABASE {name} STRATEGY file_copy")
         return self.url(name)
+
+    def drop_database(self, url):
+        self.execute(f"DROP DATABASE {url.rpartition('/')[2]} (FORCE)")
 
 
 class Redis(Process):
