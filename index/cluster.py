@@ -8,9 +8,9 @@ from index.machine import BLOCK
 from index.rows import Bytes, Ints
 
 _CLUSTER = 4 * BLOCK  # the rows in a cluster, on average
-_BRANCHES = 128  # the most centres that one k-means finds
-_SAMPLE = 64  # the rows that it is trained on, for each centre
-_ITERATIONS = 8
+_BRANCHES = 512  # the most centres that one k-means finds
+_SAMPLE = 128  # the rows that it is trained on, for each centre
+_ITERATIONS = 5
 
 
 def arrange(codes: Bytes, device: str) -> tuple[Ints, Bytes]:
@@ -47,7 +47,7 @@ def _cluster(codes: Bytes, count: int, gpu: bool) -> tuple[Ints, Bytes]:
     """Labels, and about `count` centres. Many centres are found in two or more levels."""
     if count <= _BRANCHES:
         return _k_means(codes, count, gpu)
-    coarse, _ = _k_means(codes, min(int(count**0.5), _BRANCHES), gpu)
+    coarse, _ = _k_means(codes, min(2 * count // _BRANCHES, _BRANCHES), gpu)
     labels, centres, total = np.empty(len(codes), np.int64), [], 0
     for members in np.split(coarse.argsort(kind="stable"), np.bincount(coarse).cumsum()[:-1]):
         if len(members):

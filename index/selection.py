@@ -31,7 +31,7 @@ from index.scan_cpu import LIST_SIZE, list_planes, sieve
 
 _FEW = 48  # with no more passing rows than this, their packed codes are less to read than the block's planes
 _BATCH = 48  # rows wait until there are this many, so that their cache misses overlap
-_SPARE = 2 * BLOCK  # room for a batch that ends with a whole block
+_SPARE = 2 * BLOCK  # room for a few batches and a whole block
 _AHEAD = 8  # blocks, for the mask
 _FIXED = _SPARE + LINE_WORDS + 5 * LIST_SIZE  # the part of the workspace that does not grow with n
 
@@ -157,8 +157,8 @@ def _select(
     block, apart = ZERO - 1, ZERO
     while True:
         # A block is chosen one turn before it is sieved, so that its planes arrive while the one before is counted.
-        chosen, chosen_apart = ZERO - 1, ZERO
-        while chosen < 0 and waits < _BATCH and (turn < queued or more):
+        chosen, chosen_apart, enough = ZERO - 1, ZERO, waits + _BATCH
+        while chosen < 0 and waits < enough and (turn < queued or more):
             if turn == queued:
                 queued, more = _next_round(plan, block_count, rank, rank + width, ceiling, queue)
                 turn, rank, width = ZERO, rank + width + 1, width + 1
@@ -200,6 +200,9 @@ def _select(
         if block >= 0:
             near = sieve(blocks, block, offsets, apart, ceiling, load_line(mask, block * LINE_WORDS), coming)
             waits = _list_rows(near, line, block, blocks.codes, waiting, waits)
+        else:
+            for place in range(chosen_apart):
+                prefetch(blocks.planes, coming[place])
         block, apart, offsets, coming = chosen, chosen_apart, coming, offsets
 
 

@@ -118,7 +118,7 @@ def test_a_row_takes_at_most_400_bytes(tmp_path, make_rows):
     assert sum(path.stat().st_size for path in (tmp_path / "one").iterdir()) <= 400 * count
 
 
-@pytest.mark.parametrize("branches", [128, 4])
+@pytest.mark.parametrize("branches", [512, 4])
 def test_clustering_lets_most_blocks_be_skipped(tmp_path, make_rows, check, monkeypatch, branches):
     monkeypatch.setattr(cluster, "_BRANCHES", branches)
     rows = make_rows(60_000, noise=0.03)
@@ -141,3 +141,12 @@ def test_clustering_is_quiet_and_leaves_the_thread_count_alone(capfd, make_rows)
     cluster.arrange(make_rows(5000).codes, "cuda")
     assert faiss.omp_get_max_threads() == threads
     assert capfd.readouterr() == ("", "")
+
+
+def test_more_rows_than_are_laid_out_at_once(tmp_path, make_rows, check):
+    rows = make_rows(140_000, 6)
+    write_snapshot(tmp_path / "one", [rows])
+    index = Index(Snapshot.open(tmp_path / "one"))
+    where = Where(any_of=((0,), (12, *range(100, 900))), none_of=(13,), ranges=((0, 20, 70), (1, 1.1e9, 1.9e9)))
+    for n in (50, 140_000):
+        check(index, rows, rows.codes[0], n, where)
