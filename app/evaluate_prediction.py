@@ -67,7 +67,7 @@ def score_prediction(
     terminology: Terminology,
     progress: Progress,
 ) -> PredictionReport | None:
-    asked, own, calibration = _answers(predictor, cases, terminology, progress)
+    asked, own, calibration = answers(predictor, cases, terminology, progress)
     if not asked:
         return None
     common = frequency([case.following for case in next_encounters(stored)], terminology)
@@ -91,7 +91,7 @@ def score_prediction(
     return report
 
 
-def _answers(
+def answers(
     predictor: Predictor, cases: Sequence[Case], terminology: Terminology, progress: Progress
 ) -> tuple[list[Case], list[list[str]], dict[str, Calibration]]:
     """The cases that the service would answer, its ranking of categories for each, and their calibration."""
@@ -109,7 +109,9 @@ def _answers(
         asked.append(case)
         rankings.append([diagnosis["code"] for diagnosis in levels["category"]])
         listed = zip(*map(terminology.levels, case.following["diagnoses"]), strict=True)
-        for level, true in zip(LEVELS, listed, strict=True):
-            forecasts[level] += [(top["probability"], top["code"] in true) for top in levels[level][:TOP]]
+        for level, own, true in zip(
+            LEVELS, (levels["chapter"], levels["block"], levels["category"]), listed, strict=True
+        ):
+            forecasts[level] += [(top["probability"], top["code"] in true) for top in own[:TOP]]
     bins = {level: reliability(*np.array(pairs).T) for level, pairs in forecasts.items() if pairs}
     return asked, rankings, {level: {"error": calibration_error(own), "bins": own} for level, own in bins.items()}

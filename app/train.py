@@ -6,6 +6,7 @@ from datetime import date
 from typing import Any, TypeVar
 
 import numpy as np
+import orjson
 
 from app.evaluate import Evaluation, score
 from app.split import HoldOut, fingerprints, flat, size, split
@@ -56,7 +57,7 @@ def train(
         raise NearcaseError("cannot_train", f"Nothing could be trained. {causes}")
 
     card: dict[str, Any] = {
-        "settings": asdict(settings) | {"test_after": test_after and test_after.isoformat()},
+        "settings": orjson.loads(orjson.dumps(asdict(settings) | {"test_after": test_after})),
         "data": {name: size(patients) for name, patients in parts._asdict().items()},
         "skipped": skipped,
         "notices": list(retriever.notices) if retriever else [],

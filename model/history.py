@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from ehr.encounter import Encounter, Record, in_order
-from model.features import Bags
+from model.bags import Bags
 from model.hldl import MENTION, Batch
 
 WINDOW = 20  # encounters, beyond which one would have under 0.3% of the weight

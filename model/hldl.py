@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from model.features import Bags
+from model.bags import Bags
 
 CONTEXT = 2  # the log of the history's length, and whether it is read backwards
-MENTION = 7  # listed, degree and principal, each in the latest encounter and over the history; log count
+MENTION = 7  # the log count; then listed, degree and principal in the latest encounter; then those over the history
 CLOSED = -1e4  # the logit of a node that cannot be the answer
 _RECURRENCE = 32
 
@@ -25,7 +25,7 @@ class PredictorSettings:
     embedding: int = 128
     width: int = 128
     dropout: float = 0.2
-    weight_decay: float = 0.3
+    decay: float = 45.0  # AdamW's, times the steps in an epoch, so that little data is held closer to the prior
     rate: float = 1e-3
     rho: float = 1.0
     tau: float = 2.0
@@ -48,7 +48,7 @@ PUBLISHED = PredictorSettings(
     embedding=64,
     width=256,
     dropout=0.0,
-    weight_decay=0.0,
+    decay=0.0,
     rate=1e-3,
     rho=0.5,
     hierarchy_loss=True,
@@ -128,7 +128,7 @@ class HLDL(nn.Module):
         if self.recurrence is not None and len(batch.nodes):
             mentioned, alike = (batch.cases, batch.nodes), self.alike[batch.nodes]
             found = torch.stack([logit[batch.cases, alike] for logit in logits], 1)
-            raised = self.recurrence(batch, alike, found, self.prior[0, alike])
+            raised = self.recurrence(batch, alike, found, self.prior[:, alike].T)
             logits = [logit.index_put_(mentioned, new) for logit, new in zip(logits, raised.unbind(1), strict=True)]
             closed[mentioned] = False
         p, g = ((logit + prior).masked_fill_(closed, CLOSED) for logit, prior in zip(logits, self.prior, strict=True))
@@ -168,15 +168,18 @@ class HLDL(nn.Module):
 
 
 class Recurrence(nn.Module):
-    """Our addition: new logits for the nodes in the history, from how lately, often and highly each was listed."""
+    """Our addition: a node in the history can also come back, by how lately, often and highly it was listed."""
 
     def __init__(self, nodes: int) -> None:
         super().__init__()
         self.node = nn.Parameter(torch.zeros(nodes, _RECURRENCE))  # heart failure recurs, and appendicitis does not
         self.hidden = nn.Linear(MENTION + CONTEXT + 2, _RECURRENCE)
-        self.boost = nn.Linear(_RECURRENCE, 2)
+        self.chance = nn.Linear(_RECURRENCE, 2)
 
     def forward(self, batch: Batch, nodes: Tensor, logits: Tensor, prior: Tensor) -> Tensor:
-        facts = torch.cat([batch.mentions, batch.context[batch.cases], logits[:, :1], prior[:, None] / 2 + 2], 1)
-        raised: Tensor = logits + self.boost((self.hidden(facts) + self.node[nodes]).relu())  # M x 2
-        return raised
+        """`logits`, `prior` and the result are M x 2, for p and for g."""
+        facts = torch.cat([batch.mentions, batch.context[batch.cases], logits[:, :1], prior[:, :1] / 2 + 2], 1)
+        # Untrained, it repeats the history: its degrees for p, and how often it was listed for g.
+        repeated = batch.mentions[:, 4:6].flip(1).log() - 1
+        again = repeated + self.chance((self.hidden(facts) + self.node[nodes]).relu())
+        return torch.logaddexp(logits, again - prior)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Final
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from ehr.encounter import Encounter
 from ehr.terminology import Terminology
 from model.hldl import Tree
 
-LEVELS: Final = ("chapter", "block", "category")
+LEVELS = ("chapter", "block", "category")
 MAX_NODES = 3_000
 # Each level ends with this many places for a history's nodes that are not in the tree, so that these can still recur.
 SPARE = 32

@@ -17,7 +17,7 @@ from model.calibration import sigmoid, terms
 from model.features import Features
 from model.history import WINDOW, Cases, Floats, Integers, Listings, Table, as_input, histories
 from model.hldl import HLDL, PredictorSettings
-from model.nodes import Node, Nodes, Spares, paths
+from model.nodes import LEVELS, Node, Nodes, Spares, paths
 from model.training import Epoch
 
 
@@ -125,8 +125,9 @@ class Predictor:
         for above, spare in pairwise(spares):
             for node, column in spare.items():
                 parent[column] = above[node[:-1]] if node[:-1] in above else self.nodes.column[node[:-1]]
-        probability = np.minimum(probability, probability[parent])
-        return np.minimum(probability, probability[parent], out=probability)
+        for _ in LEVELS[1:]:
+            probability = np.minimum(probability, probability[parent])
+        return probability
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         added = self.features.terminology.added.values()

@@ -27,6 +27,7 @@ ROWS_PER_EPOCH = 50_000
 _BATCH = 256
 _STEPS = 16  # in an epoch at least, by smaller batches where there are few cases
 _CALIBRATED = 20  # the highest degrees of each level and case, which are the ones that users read
+_QUICK_RATE = 2e-2
 _DAY = 86_400
 
 Patients = list[Patient]
@@ -165,7 +166,7 @@ def fit_predictor(data: Prepared, settings: PredictorSettings, progress: Progres
     rows = len(cases.target)
     batch = min(_BATCH, max(8, rows // _STEPS))
     schedule = Schedule(settings.epochs, settings.patience, batch, ROWS_PER_EPOCH, settings.average)
-    optimizer = torch.optim.AdamW(network.parameters(), settings.rate, weight_decay=settings.weight_decay, fused=True)
+    optimizer = _optimizer(network, max(_STEPS, min(rows, ROWS_PER_EPOCH) / batch))
     stage = "Training the predictor"
     curve = fit(
         network,
@@ -181,6 +182,16 @@ def fit_predictor(data: Prepared, settings: PredictorSettings, progress: Progres
     )
     network.cpu()
     return Predictor(data.features, data.nodes, network, _calibrate(network, data), data.basis, curve)
+
+
+def _optimizer(network: HLDL, steps: float) -> torch.optim.Optimizer:
+    """The recurrence's two small layers learn faster and freely, which is what lets a small registry train them."""
+    quick = {"recurrence.hidden", "recurrence.chance"}
+    groups: dict[bool, list[Tensor]] = {False: [], True: []}
+    for name, weight in network.named_parameters():
+        groups[name.rpartition(".")[0] in quick].append(weight)
+    own = {"params": groups[False], "lr": network.settings.rate, "weight_decay": network.settings.decay / steps}
+    return torch.optim.AdamW([own, {"params": groups[True], "lr": _QUICK_RATE, "weight_decay": 0}], fused=True)
 
 
 def _prior(data: Prepared) -> Tensor:

@@ -45,8 +45,11 @@ def pretrain(
         return F.cross_entropy(logits, category)
 
     rows = min(len(examples), len(encounters), ROWS_PER_EPOCH)
-    schedule = Schedule(settings.pretraining, settings.pretraining, min(_BATCH, max(8, rows // _STEPS)), rows)
-    optimizer = torch.optim.AdamW(learner.parameters(), _RATE, weight_decay=settings.weight_decay, fused=True)
+    batch = min(_BATCH, max(8, rows // _STEPS))
+    schedule = Schedule(settings.pretraining, settings.pretraining, batch, rows)
+    optimizer = torch.optim.AdamW(
+        learner.parameters(), _RATE, weight_decay=settings.decay * batch / max(rows, batch * _STEPS), fused=True
+    )
     falling = count(0, -1)  # in place of a validation loss, so that the last epoch is kept
     stage = "Pretraining the predictor"
     fit(

@@ -1,0 +1,94 @@
+"""Takes each addition to HLDL away in turn, and scores on patients of diabetes130's training file that it held back.
+
+python -m benchmarks.prediction_ablation [--shared DIR] [--seed N] [VARIANT...]
+"""
+
+import argparse
+import time
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from app.evaluate_prediction import answers, next_encounters, truth_of
+from app.split import HoldOut, flat
+from benchmarks.blend import read
+from ehr.terminology import Terminology
+from model.history import by_patient
+from model.hldl import PUBLISHED, PredictorSettings
+from model.metrics import prediction_scores
+from model.predictor_training import fit_predictor, prepare
+from model.training import silent
+
+DEFAULT = PredictorSettings()
+VARIANTS = {
+    "default": DEFAULT,
+    "published": PUBLISHED,
+    "no-recurrence": replace(DEFAULT, recurrence=False),
+    "no-presentation": replace(DEFAULT, presentation=False),
+    "no-shortcut": replace(DEFAULT, shortcut=False),
+    "no-backwards": replace(DEFAULT, backwards=False),
+    "no-pretraining": replace(DEFAULT, pretraining=0),
+    "no-regularisation": replace(DEFAULT, dropout=0, decay=0, average=0),
+    "published-loss": replace(DEFAULT, rho=0.5, hierarchy_loss=True, cross_entropy=False),
+}
+UNCALIBRATED = np.tile(np.float32([1, 0, 0, 0]), (3, 1))
+
+
+@torch.no_grad()
+def log_loss(network, data) -> float:
+    """Of the categories' degrees on the validation cases. It separates close variants, which the top 10 cannot."""
+    first = data.nodes.ends[1]
+    batches = data.validation_batches("cpu")
+    total = sum(float((d * (network.degrees(network(batch)) + 1e-6).log())[:, first:].sum()) for batch, d in batches)
+    return -total / len(data.validation.target)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("variants", nargs="*", default=list(VARIANTS), metavar="VARIANT", help=", ".join(VARIANTS))
+    parser.add_argument("--shared", type=Path, default=Path("../shared"))
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+
+    terminology, rule = Terminology(), HoldOut(0, None)
+    patients = by_patient(read(args.shared / "data/diabetes130/train.jsonl.gz"))
+    train, validation, scored = (
+        [p for p in patients if rule.draw(p) % 20 in own] for own in (range(7, 20), (5, 6), range(5))
+    )
+    cases = next_encounters(scored)
+    truths, owners = [truth_of(case, terminology) for case in cases], [case.following["patient_id"] for case in cases]
+
+    @cache
+    def prepared(presentation: bool):
+        return prepare(flat(train), flat(validation), terminology, replace(DEFAULT, presentation=presentation))
+
+    print(f"{len(cases):,} cases. In brackets, the 95% interval of the difference from the first row.\n")
+    print("| Variant | recall@10 | new_recall@10 | principal@5 | Log loss | Calibration error | CPU seconds |")
+    print("|---" * 7 + "|", flush=True)
+    first = None
+    for name in args.variants:
+        settings = replace(VARIANTS[name], seed=args.seed)
+        data, start = prepared(settings.presentation), time.process_time()
+        predictor = fit_predictor(data, settings, silent, "cpu")
+        seconds = time.process_time() - start
+        rows = {name: predictor} | (
+            {"no-calibration": replace(predictor, calibration=UNCALIBRATED)} if name == "default" else {}
+        )
+        for row, own in rows.items():
+            _, rankings, calibration = answers(own, cases, terminology, silent)
+            scores = prediction_scores(truths, rankings)
+            cells = [f"{score.mean():.3f}" for score in scores.values()]
+            if first and row == name:
+                leads = ((scores[metric] - first[metric]).interval(owners) for metric in scores)
+                cells = [f"{cell} ({low:+.3f}, {high:+.3f})" for cell, (low, high) in zip(cells, leads, strict=True)]
+            first = first or scores
+            error = max(level["error"] for level in calibration.values())
+            cells += [f"{log_loss(own.network, data):.3f}", f"{error:.3f}", f"{seconds:.0f}"]
+            print(f"| {row} | {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
