@@ -1,19 +1,21 @@
 """Time and peak memory of each reader, on generated exports of two sizes.
 
-    python benchmarks/readers.py [--sizes 10000 100000] [--formats mimic omop fhir table jsonl]
+    python benchmarks/readers.py [--sizes 10000 100000] [--formats mimic omop fhir table jsonl] [--thin N]
 
-Every admission has 15 diagnoses, 30 drug orders and 100 results over five days, in MIMIC, OMOP and FHIR alike, except
-that FHIR has a fifth of the orders and results. A table's row and a JSON line hold what is left of those after a load.
-Each table is written in several passes over all admissions, so that no patient's rows stand together.
+In MIMIC, OMOP and FHIR an admission has 15 diagnoses, 30 drug orders and 100 results over five days, each divided by
+--thin. Their files are written in several passes over all admissions, so that no patient's rows stand together.
+A table's row and a JSON line hold 15 diagnoses, 6 drugs and 20 results.
 """
 
 import argparse
 import gzip
+import math
 import random
 import re
 import time
 from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime, timedelta
+from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -36,9 +38,9 @@ def admissions(size):
     return [(FIRST + n // 3, 2 * FIRST + n, n * 7919 % 39_000) for n in range(size)]
 
 
-def events(size, each):
+def events(size, each, thin):
     """Patient, admission, time, place among the admission's events, and a random number."""
-    stays, rng = admissions(size), random.Random(0)
+    stays, rng, each = admissions(size), random.Random(0), math.ceil(each / thin)
     for first in range(0, each, 10):
         for patient, stay, hour in stays:
             for n in range(first, min(each, first + 10)):
@@ -50,7 +52,7 @@ def write(path, header, lines):
         file.writelines(f"{line}\n" for part in (header.split(), lines) for line in part)
 
 
-def mimic(folder, size):
+def mimic(folder, size, thin):
     stays = admissions(size)
     tables = {
         "patients": ("subject_id,gender,anchor_age,anchor_year", (f"{p},F,60,2150" for p, _, _ in stays[::3])),
@@ -60,17 +62,20 @@ def mimic(folder, size):
         ),
         "diagnoses_icd": (
             "subject_id,hadm_id,seq_num,icd_code,icd_version",
-            (f"{p},{s},{n + 1},{CODES[r % len(CODES)]},10" for p, s, _, n, r in events(size, 15)),
+            (f"{p},{s},{n + 1},{CODES[r % len(CODES)]},10" for p, s, _, n, r in events(size, 15, thin)),
         ),
         "prescriptions": (
             "subject_id,hadm_id,starttime,stoptime,drug_type,drug,ndc,dose_val_rx,dose_unit_rx,route",
-            (f"{p},{s},{t},{t},MAIN,{NAMES[r % len(NAMES)]},{r:011d},40,mg,PO" for p, s, t, _, r in events(size, 30)),
+            (
+                f"{p},{s},{t},{t},MAIN,{NAMES[r % len(NAMES)]},{r:011d},40,mg,PO"
+                for p, s, t, _, r in events(size, 30, thin)
+            ),
         ),
         "labevents": (
             "labevent_id,subject_id,hadm_id,itemid,charttime,storetime,value,valuenum,valueuom,flag,priority,comments",
             (
                 f"1,{p},{s},{50900 + n % 25},{t},{t},{r / 100},{r / 100},mg/dL,,STAT,"
-                for p, s, t, n, r in events(size, 100)
+                for p, s, t, n, r in events(size, 100, thin)
             ),
         ),
     }
@@ -78,7 +83,7 @@ def mimic(folder, size):
         write(folder / f"{name}.csv.gz", *table)
 
 
-def omop(folder, size):
+def omop(folder, size, thin):
     stays = admissions(size)
     write(
         folder / "person.csv.gz", "person_id,gender_concept_id,year_of_birth", (f"{s[0]},8532,2090" for s in stays[::3])
@@ -115,10 +120,14 @@ def omop(folder, size):
         ),
     ):
         header = f"person_id,visit_occurrence_id,{dated}_datetime,{stem}_concept_id,{extra}"
-        write(folder / f"{name}.csv.gz", header, (f"{p},{s},{t},{cells(n, r)}" for p, s, t, n, r in events(size, each)))
+        write(
+            folder / f"{name}.csv.gz",
+            header,
+            (f"{p},{s},{t},{cells(n, r)}" for p, s, t, n, r in events(size, each, thin)),
+        )
 
 
-def fhir(folder, size):
+def fhir(folder, size, thin):
     def concept(system, code):
         return {"coding": [{"system": system, "code": code}]}
 
@@ -126,7 +135,7 @@ def fhir(folder, size):
         return f"{text.replace(' ', 'T')}Z"
 
     def about(each, elements):
-        for p, s, t, n, r in events(size, each):
+        for p, s, t, n, r in events(size, each, thin):
             links = {"subject": {"reference": f"Patient/{p}"}, "encounter": {"reference": f"Encounter/{s}"}}
             yield {"id": f"{s}-{n}"} | links | elements(dated(t), n, r)
 
@@ -138,7 +147,11 @@ def fhir(folder, size):
 
     def observation(t, n, r):
         value = {"value": r / 100, "unit": "mg/dL"}
-        return {"effectiveDateTime": t, "code": concept("http://loinc.org", f"{2000 + n}-0"), "valueQuantity": value}
+        return {
+            "effectiveDateTime": t,
+            "code": concept("http://loinc.org", f"{2000 + n % 25}-0"),
+            "valueQuantity": value,
+        }
 
     def encounter(p, s, h):
         period = {"start": dated(TIMES[h]), "end": dated(TIMES[h + 121])}
@@ -149,8 +162,8 @@ def fhir(folder, size):
         "Patient": ({"id": str(p), "gender": "female", "birthDate": "2090-05-06"} for p, _, _ in stays[::3]),
         "Encounter": (encounter(*stay) for stay in stays),
         "Condition": about(15, condition),
-        "MedicationRequest": about(6, request),
-        "Observation": about(20, observation),
+        "MedicationRequest": about(30, request),
+        "Observation": about(100, observation),
     }.items():
         write(folder / f"{kind}.ndjson.gz", "", (orjson.dumps({"resourceType": kind} | r).decode() for r in resources))
 
@@ -168,11 +181,11 @@ def loaded(size):
         }
 
 
-def jsonl(folder, size):
+def jsonl(folder, size, _):
     write(folder / "stays.jsonl.gz", "", (orjson.dumps(record).decode() for record in loaded(size)))
 
 
-def table(folder, size):
+def table(folder, size, _):
     def row(record):
         *plain, diagnoses, medications, results = record.values()
         return ",".join([*plain, "|".join(diagnoses), "|".join(medications), *map(str, results.values())])
@@ -185,24 +198,30 @@ WRITERS = {writer.__name__: writer for writer in (mimic, omop, fhir, table, json
 
 
 def measure(folder):
-    began = time.process_time()
+    began = time.perf_counter()
     count = sum(1 for _ in read([folder], ReadOptions(), Summary(), Terminology()))
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())  # getrusage includes the parent's
-    return count, time.process_time() - began, int(peak[1]) / 1024
+    return count, time.perf_counter() - began, int(peak[1]) / 1024
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000])
     parser.add_argument("--formats", nargs="+", choices=WRITERS, default=list(WRITERS))
+    parser.add_argument("--thin", type=int, default=1)
+    parser.add_argument("--folder", type=Path, help="keep the exports here, and use those that are there")
+    parser.add_argument("--write-only", action="store_true")
     options = parser.parse_args()
-    print("| Reader | Admissions | CPU seconds | Peak memory, MB |\n|---|---|---|---|")
-    for name in options.formats:
-        for size in options.sizes:
-            with TemporaryDirectory() as folder, ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-                WRITERS[name](Path(folder), size)
-                count, seconds, megabytes = fresh.submit(measure, Path(folder)).result()
-            print(f"| {name} | {count:,} | {seconds:.1f} | {megabytes:.0f} |", flush=True)
+    print("| Reader | Admissions | Seconds | Peak memory, MB |\n|---|---|---|---|")
+    for name, size in product(options.formats, options.sizes):
+        with TemporaryDirectory() as scratch, ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+            folder = (options.folder or Path(scratch)) / f"{name}-{size}-{options.thin}"
+            if not folder.exists():
+                folder.mkdir(parents=True)
+                WRITERS[name](folder, size, options.thin)
+            if not options.write_only:
+                count, seconds, megabytes = fresh.submit(measure, folder).result()
+                print(f"| {name} | {count:,} | {seconds:.1f} | {megabytes:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

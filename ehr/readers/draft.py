@@ -54,4 +54,6 @@ def _draft(sheet: Sheet) -> str:
         if name and name not in sheet.header[:place]:
             lines.append(f"{orjson.dumps(name).decode()} = {_entry(role, cells)}")
     needed = "" if "patient_id" in taken else "# One column must get the role patient_id.\n"
+    if not any('"diagnoses"' in line for line in lines):
+        needed += '# If all rows have one diagnosis, state it here, as in: diagnoses = ["icd10cm:N02.8"]\n'
     return f"{_PREFACE}{needed}\n[columns]\n" + "\n".join(lines) + "\n"

@@ -1,6 +1,7 @@
 """One code for one treatment, whichever package, strength or spelling an export gives."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
@@ -40,7 +41,9 @@ def drug_by_name(name: str) -> str | None:
     >>> drug_by_name("MetFORMIN HCl XR (Glucophage XR) 500mg Tab"), drug_by_name("0.9% Sodium Chloride")
     ('drug:metformin', 'drug:sodium-chloride')
     """
-    words = re.findall(r"[^\W_]+", _ASIDES.sub(" ", _ORDER_SETS.sub("", name[:500].lower())))
+    words = re.findall(
+        r"[^\W_]+", _ASIDES.sub(" ", _ORDER_SETS.sub("", unicodedata.normalize("NFKC", name[:500]).lower()))
+    )
     words = [word for word in words if word not in _FORMS and not re.match(r"\d", word)]
     if words and words[0] not in _MINERALS:
         words[1:] = [word for word in words[1:] if word not in _SALTS]

@@ -102,9 +102,10 @@ class Entries:
                 entries = bundle_entries(document)
             elif kind in _READ:
                 self._file(to_resource(document), place, url)
+            elif re.fullmatch(r"([A-Z][a-z]{1,20}){1,6}", kind):
+                self.reading.summary.leave_out(f"{kind} resources")
             else:
-                named = kind if re.fullmatch(r"([A-Z][a-z]{1,14}){1,5}", kind) else "other"
-                self.reading.summary.leave_out(f"{named} resources")
+                raise NearcaseError("invalid_input", "Not the name of a FHIR resource type", "resourceType")
         except NearcaseError as error:
             self.reading.reject(error, place)
         if entries:

@@ -41,7 +41,9 @@ def each_row(
     required, names = len(columns.partition(";")[0].split()), columns.replace(";", " ").split()
     wanted = set(re.findall(r"\w+", columns))
     for path in paths:
-        for sheet in sheets(path, wanted):
+        if not (found := sheets(path, wanted)):
+            raise NearcaseError("invalid_input", f"{path}: The file is empty, with not even a header")
+        for sheet in found:
             for line, cells in sheet.select(names, required, reading):
                 try:
                     take(sheet.place(line), *cells) if placed else take(*cells)
@@ -55,6 +57,15 @@ def seconds(text: str) -> float | None:
         return (datetime.fromisoformat(text) - _EPOCH).total_seconds()
     except (ValueError, TypeError):
         return timestamp(iso_date(text)) if text else None
+
+
+def plain_id(text: str) -> str:
+    """A data frame writes a column of ids with gaps as floats."""
+    if "." not in text:
+        return text
+    if re.fullmatch(r"-?\d\.\d+[eE]\+?\d+", text):
+        raise BadValue(text, "is an id that has lost its digits: export ids as integers")
+    return text.removesuffix(".0")
 
 
 def whole(text: str, column: str) -> int | None:

@@ -11,7 +11,7 @@ from ehr.errors import NearcaseError
 from ehr.readers.assemble import Visit, age_on, quantity
 from ehr.readers.dates import iso_date
 from ehr.readers.drugs import ndc
-from ehr.readers.exports import Tables, charts, each_row, seconds, whole
+from ehr.readers.exports import Tables, charts, each_row, plain_id, seconds, whole
 from ehr.readers.numbers import number
 from ehr.readers.reading import BadValue, Reading
 from ehr.readers.spool import Spool
@@ -25,7 +25,7 @@ _HIDDEN_AGE = 90  # MIMIC-III moves the births of those over 89 back by about 30
 
 @lru_cache(maxsize=1 << 17)
 def _icd(field: str, code: str, version: str) -> str:
-    if not (system := _SYSTEMS[field].get(version.strip() or "9")):
+    if not (system := _SYSTEMS[field].get(plain_id(version) or "9")):
         raise BadValue(version, "is neither 9 nor 10", "icd_version")
     if system == "icd9cm" and code.isdigit() and len(code) < 3:
         raise BadValue(code, "has lost its leading zeros: read the file as PhysioNet ships it")
@@ -48,27 +48,28 @@ def read_mimic(tables: Tables, reading: Reading) -> Iterator[tuple[Record, str]]
     def patient(subject: str, gender: str, birth: str, anchor_age: str, anchor_year: str) -> None:
         age, year = whole(anchor_age, "anchor_age"), whole(anchor_year, "anchor_year")
         birth_year = year - age if year and age is not None else None
-        spool.add(subject, ("person", (gender.strip().upper(), birth and iso_date(birth), birth_year)))
+        spool.add(plain_id(subject), ("person", (gender.strip().upper(), birth and iso_date(birth), birth_year)))
 
     def admission(place: str, subject: str, stay: str, start: str, end: str, flag: str, death: str) -> None:
         if not start:
             raise NearcaseError("invalid_input", "Missing", "admittime")
-        fields = {"patient_id": subject, "encounter_id": stay, "start": iso_date(start)}
+        stay = plain_id(stay)
+        fields = {"patient_id": plain_id(subject), "encounter_id": stay, "start": iso_date(start)}
         died = bool(whole(flag, "hospital_expire_flag") if flag else death)
-        spool.add(subject, ("visit", Visit(stay, place, fields, seconds(start), seconds(end), True, died)))
+        spool.add(plain_id(subject), ("visit", Visit(stay, place, fields, seconds(start), seconds(end), True, died)))
 
     def coded(field: str, subject: str, stay: str, code: str, rank: str, version: str) -> None:
         if not code.strip():
             return leave_out(f"{field} with no code")
         code = _icd(field, code, version)
         reading.keep_title(code, titles.get(code))
-        return spool.add(subject, (stay, field, code, None, whole(rank, "seq_num"), None))
+        return spool.add(plain_id(subject), (plain_id(stay), field, code, None, whole(rank, "seq_num"), None))
 
     def prescription(subject: str, stay: str, name: str, time: str, kind: str, package: str) -> None:
         if kind.upper() == "BASE":
             leave_out("solvents and containers (drug_type BASE)")
         elif code := drug_code(name, package):
-            spool.add(subject, (stay or None, "medications", code, seconds(time), None, None))
+            spool.add(plain_id(subject), (plain_id(stay) or None, "medications", code, seconds(time), None, None))
         else:
             leave_out("drugs with no name or code")
 
@@ -78,13 +79,13 @@ def read_mimic(tables: Tables, reading: Reading) -> Iterator[tuple[Record, str]]
             raise BadValue(amount, "is not a number", "valuenum")
         if value == "":
             return leave_out("results with no value")
-        code = f"mimic:{item}"
+        code = f"mimic:{plain_id(item)}"
         return spool.add(
-            subject, (stay or None, "observations", code, seconds(time), None, quantity(value, unit.strip()))
+            subject, (plain_id(stay) or None, "observations", code, seconds(time), None, quantity(value, unit.strip()))
         )
 
     def lab_item(item: str, label: str, fluid: str) -> None:
-        reading.keep_title(f"mimic:{item}", label and (f"{label} ({fluid.lower()})" if fluid else label))
+        reading.keep_title(f"mimic:{plain_id(item)}", label and (f"{label} ({fluid.lower()})" if fluid else label))
 
     def procedure_title(code: str, title: str, version: str) -> None:
         if code.strip():

@@ -12,7 +12,7 @@ from ehr.errors import NearcaseError
 from ehr.readers.assemble import ANY_ICD, DAY, LONGEST_ANSWER, Visit, age_on, icd_readings, quantity
 from ehr.readers.dates import iso_date
 from ehr.readers.drugs import ndc
-from ehr.readers.exports import Tables, charts, each_row, seconds, whole
+from ehr.readers.exports import Tables, charts, each_row, plain_id, seconds, whole
 from ehr.readers.numbers import number
 from ehr.readers.reading import BadValue, Reading
 from ehr.readers.spool import Spool
@@ -52,15 +52,6 @@ class Concept(NamedTuple):
     title: str | None = None
 
 
-def _id(text: str) -> str:
-    """A data frame writes a column of ids with gaps as floats."""
-    if "." not in text:
-        return text
-    if re.fullmatch(r"-?\d\.\d+[eE]\+?\d+", text):
-        raise BadValue(text, "is an id that has lost its digits: export ids as integers")
-    return text.removesuffix(".0")
-
-
 def _cleaned(take: Callable[..., object]) -> Callable[..., object]:
     return lambda *cells: take(*(cells if _NULLS.isdisjoint(cells) else ["" if c in _NULLS else c for c in cells]))
 
@@ -84,7 +75,7 @@ class _Export:
 
     def _concept(self, concept_id: str) -> Concept | None:
         """Concept 0 stands for no concept."""
-        concept_id = _id(concept_id)
+        concept_id = plain_id(concept_id)
         if concept_id in ("", "0"):
             return None
         for vocabulary, code, title in self.vocabulary.get(concept_id):
@@ -93,7 +84,7 @@ class _Export:
 
     def _unit(self, concept_id: str) -> str | None:
         named = self.concept(concept_id)
-        return named.code[5:] if named and system_of(named.code) == "ucum" else _UNITS.get(_id(concept_id))
+        return named.code[5:] if named and system_of(named.code) == "ucum" else _UNITS.get(plain_id(concept_id))
 
     def _code(self, stem: str, standard_id: str, source_id: str, text: str) -> str | None:
         """An ICD source code where there is one, since it has a hierarchy, and otherwise the standard concept."""
@@ -122,30 +113,34 @@ class _Export:
             birth = birth[0] and date(birth[0], birth[1] or 1, birth[2] or 1).timetuple()[:3]
         except (ValueError, OverflowError):
             raise NearcaseError("invalid_input", "There is no such date of birth") from None
-        named = _SEXES.get(_id(sex)) or {"MALE": "male", "FEMALE": "female", **_SEXES}.get(sex_text.strip().upper())
-        self.spool.add(_id(person), ("person", {"birth": birth, "sex": named}))
+        named = _SEXES.get(plain_id(sex)) or {"MALE": "male", "FEMALE": "female", **_SEXES}.get(
+            sex_text.strip().upper()
+        )
+        self.spool.add(plain_id(person), ("person", {"birth": birth, "sex": named}))
 
     def death(self, person: str, day: str) -> None:
-        self.spool.add(_id(person), ("person", {"death": seconds(day)}))
+        self.spool.add(plain_id(person), ("person", {"death": seconds(day)}))
 
     def visit(self, place: str, key: str, person: str, day: str, *cells: str) -> None:
         start, end_day, end, kind, discharge = cells
-        fields = {"patient_id": _id(person), "encounter_id": _id(key), "start": iso_date(start or day)}
-        stay = _id(kind) in _STAYS or (_id(kind) != "9202" and _id(discharge) not in ("", "0"))
+        fields = {"patient_id": plain_id(person), "encounter_id": plain_id(key), "start": iso_date(start or day)}
+        stay = plain_id(kind) in _STAYS or (plain_id(kind) != "9202" and plain_id(discharge) not in ("", "0"))
         times = seconds(start or day), seconds(end or end_day)
-        self.spool.add(_id(person), ("visit", Visit(_id(key), place, fields, *times, stay, _id(discharge) == _DIED)))
+        self.spool.add(
+            plain_id(person), ("visit", Visit(plain_id(key), place, fields, *times, stay, plain_id(discharge) == _DIED))
+        )
 
     def _value(self, text: str, amount: str, answer_id: str, operator: str, unit_id: str, unit: str) -> object:
         if not amount:
             answer = self.concept(answer_id)
             return (
-                (answer and (answer.title or _ANSWERS.get(_id(answer_id))))
+                (answer and (answer.title or _ANSWERS.get(plain_id(answer_id))))
                 or (text if len(text) <= LONGEST_ANSWER else None)
                 or (answer and answer.code)
             )
         if (value := number(amount)) is None:
             raise BadValue(amount, "is not a number", "value_as_number")
-        sign = _OPERATORS.get(_id(operator))
+        sign = _OPERATORS.get(plain_id(operator))
         return quantity(f"{sign}{value}" if sign else value, self.unit(unit_id) or unit.strip())
 
     def event(self, stem: str, person: str, concept: str, day: str, *cells: str) -> None:
@@ -154,7 +149,7 @@ class _Export:
         if code is None:
             return self.reading.summary.leave_out(f"{stem} rows with concept 0, or no name")
         if stem == "condition":
-            field, rank = "diagnoses", _RANKS.get(_id(further[0]), _RANKS.get(_id(further[1])))
+            field, rank = "diagnoses", _RANKS.get(plain_id(further[0]), _RANKS.get(plain_id(further[1])))
         elif code.startswith(_DIAGNOSES):  # OMOP files history and status codes under other domains
             field = "diagnoses"
         elif stem in ("procedure", "drug"):
@@ -164,8 +159,8 @@ class _Export:
             if value is None and stem == "measurement":
                 return self.reading.summary.leave_out("results with no value")
             value = True if value is None else value
-        key = _id(visit) if visit not in ("", "0") else None
-        return self.spool.add(_id(person), (key, field, code, seconds(moment or day), rank, value))
+        key = plain_id(visit) if visit not in ("", "0") else None
+        return self.spool.add(plain_id(person), (key, field, code, seconds(moment or day), rank, value))
 
 
 def read_omop(tables: Tables, reading: Reading) -> Iterator[tuple[Record, str]]:

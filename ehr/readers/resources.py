@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import ConfigDict, Field, StringConstraints, TypeAdapter, with_config
+from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from ehr.encounter import validate
@@ -10,7 +10,9 @@ from ehr.errors import NearcaseError
 
 # The bound makes pydantic look at the text, and so refuse a lone surrogate.
 Text = Annotated[str, StringConstraints(max_length=1 << 20)]
-Number = Annotated[int, Field(ge=-(10**15), le=10**15)] | float
+Number = Annotated[
+    float, AfterValidator(lambda value: int(value) if value.is_integer() and abs(value) < 1e15 else value)
+]
 
 
 class Coding(TypedDict, total=False):

@@ -22,7 +22,7 @@ TABLES = {
 1,12,2150-01-05 00:00:00,MAIN,Digoxin,00173024256""",
     "LABEVENTS": """SUBJECT_ID,HADM_ID,ITEMID,CHARTTIME,VALUE,VALUENUM,VALUEUOM
 1,12,50912,2150-01-01 20:00:00,2.0,2.0,mg/dL
-1,12,50912,2150-01-01 09:00:00,1.4,1.4,mg/dL
+1,12.0,50912,2150-01-01 09:00:00,1.4,1.4,mg/dL
 1,,51003,2150-01-01 09:00:00,<0.01,,ng/mL
 1,12,50931,2150-01-04 09:00:00,99,99,mg/dL""",
     "D_LABITEMS": "ITEMID,LABEL,FLUID\n50912,Creatinine,Blood",
@@ -77,6 +77,9 @@ def test_errors_name_the_file_and_line(convert, export, write):
     with pytest.raises(NearcaseError, match=r"PROCEDURES_ICD\.csv, line 2: seq_num"):
         convert(export)
     assert len(convert(export, skip_invalid=True).records) == 4
+    write("PROCEDURES_ICD.csv", "")
+    with pytest.raises(NearcaseError, match="empty"):
+        convert(export)
     (export / "PATIENTS.csv.gz").unlink()
     with pytest.raises(NearcaseError, match="table patients is missing"):
         convert(export)
