@@ -2,8 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Iterator
 
 _WORD = re.compile(r"[^\W_]+")
 _ACCENT = re.compile("[\u0300-\u036f]")
@@ -37,24 +36,16 @@ def entry(code: str, label: str) -> Entry:
     return code, f" {' '.join(_words(label))} {spelt} {spelt.partition(':')[2]}"
 
 
-@lru_cache(1 << 8)
-def _readings(typed: str) -> list[list[str]]:
-    """Each way to read the text, as the prefixes that must all be there, the most telling first."""
+def _readings(typed: str) -> list[tuple[str, ...]]:
+    """Each way to read the text, as the prefixes that must all be there, the longest first."""
     words = _words(typed)
     meant = " ".join(_SHORTHAND.get(word, word) for word in words).split()
-    readings = [meant, words, _spelling(typed).split()]
-    prefixes = (tuple(sorted({f" {word}" for word in reading}, key=lambda w: (-len(w), w))) for reading in readings)
-    return [list(reading) for reading in dict.fromkeys(prefixes) if reading]
-
-
-def _having(prefix: str, entries: Iterable[Entry]) -> Iterator[Entry]:
-    return (one for one in entries if prefix in one[1])
+    readings = filter(None, [meant, words, _spelling(typed).split()])
+    prefixes = (sorted({f" {word}" for word in reading}, key=lambda word: (-len(word), word)) for reading in readings)
+    return list(dict.fromkeys(map(tuple, prefixes)))
 
 
 def matching(typed: str, entries: list[Entry]) -> Iterator[str]:
     """The codes that match, in the entries' order within each reading. One may come more than once."""
-    for reading in _readings(typed) if typed.strip() else [[]]:
-        found: Iterable[Entry] = entries
-        for prefix in reading:
-            found = _having(prefix, found)
-        yield from (code for code, _ in found)
+    for first, *rest in _readings(typed) if typed.strip() else [("",)]:
+        yield from (code for code, text in entries if first in text and all(prefix in text for prefix in rest))

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cache, cached_property, lru_cache
-from typing import Literal, NotRequired, get_args
+from typing import Literal, NotRequired, cast, get_args
 
 from typing_extensions import TypedDict
 
@@ -143,7 +143,7 @@ class Codebook:
         for code in self._candidates(typed, kind):
             if code in found or (_is_range(code) and not ranges):
                 continue
-            found[code] = item = Found(**self.describe(code), count=counts[code])
+            found[code] = item = cast(Found, {**self.describe(code), "count": counts[code]})
             if forms := self._forms.get(code):
                 item["form"] = "boolean" if forms[0] == "boolean" else "text" if forms[0] == "text" else "number"
                 item["units"] = [form.removeprefix("number").strip() for form in forms if form.startswith("number")]

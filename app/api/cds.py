@@ -11,27 +11,14 @@ from typing_extensions import TypedDict
 from app.api.access import Access, Call
 from app.api.guard import Guarded
 from app.api.problems import MEDIA_TYPE
-from app.cds import services, trust
+from app.cds import trust
 from app.cds.config import read_config
-from app.cds.prefetch import TEMPLATES, HookCall
+from app.cds.prefetch import HookCall
+from app.cds.services import SERVICES, Cards, HookService
 from app.settings import Settings
 from app.store import tokens
 
 PATH = "/cds-services"
-# id: what answers, title, description
-SERVICES: dict[str, tuple[services.Answer, str, str]] = {
-    "similar-patients": (
-        services.similar_patients,
-        "Similar patients",
-        "How the most similar patients in this hospital's records were treated, and how they did.",
-    ),
-    "next-diagnoses": (
-        services.next_diagnoses,
-        "Next diagnoses",
-        "The likely diagnoses of this patient's next encounter, if there is another encounter.",
-    ),
-}
-_NEEDS = "Needs FHIR R4, a signed JWT, and every prefetch key. It never calls the FHIR server."
 _PROBLEM = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
 
 router = APIRouter(tags=["CDS Hooks"])
@@ -65,37 +52,41 @@ _JWT = HTTPBearer(scheme_name="jwt", bearerFormat="JWT", description="Signed by 
 SignedCall = Annotated[Call, Security(_JWT), Access(_admit)]
 
 
+def _offer(service: HookService) -> Offer:
+    return {
+        "id": service.id,
+        "hook": "patient-view",
+        "title": service.title,
+        "description": service.description,
+        "prefetch": service.templates,
+        "usageRequirements": "Needs FHIR R4, a signed JWT, and every prefetch key. It never calls the FHIR server.",
+    }
+
+
 @router.get(PATH)
 async def discover_services() -> Discovery:
     """It holds no patient data, and needs no token."""
-    offers = [
-        Offer(id=name, hook="patient-view", title=title, description=text, prefetch=TEMPLATES, usageRequirements=_NEEDS)
-        for name, (_, title, text) in SERVICES.items()
-    ]
-    return {"services": offers}
+    return {"services": list(map(_offer, SERVICES))}
 
 
-def _add_service(name: str, answer: services.Answer, title: str, description: str) -> None:
-    def endpoint(call: SignedCall, body: Annotated[HookCall, Body()]) -> services.Cards:
+def _add_route(service: HookService) -> None:
+    def endpoint(call: SignedCall, body: Annotated[HookCall, Body()]) -> Cards:
         options = call.request.app.state.cds.issuers[call.event.actor].reading
-        call.event.acting_user, call.event.target = body["context"]["userId"], body["hookInstance"]
-        call.event.patients = [options.id_prefix + body["context"]["patientId"]]
-        return services.respond(answer, call.service.database, call.live(), body, options, call.event)
+        return service.respond(call.service.database, call.live(), body, options, call.event)
 
     router.add_api_route(
-        f"{PATH}/{name}",
+        f"{PATH}/{service.id}",
         endpoint,
         methods=["POST"],
-        name=name,
-        summary=title,
-        description=description,
+        name=service.title,
+        description=service.description,
         responses={412: {"description": "Precondition Failed", "content": _PROBLEM}},
         route_class_override=Guarded,
     )
 
 
-for _name, _service in SERVICES.items():
-    _add_service(_name, *_service)
+for _service in SERVICES:
+    _add_route(_service)
 
 
 class _ForBrowsers:

@@ -19,7 +19,11 @@ MIN_COUNT = 5  # a treatment of fewer could single one of them out
 ROWS = 6
 PURPOSE = "Nearcase supports a clinician's judgement. It is not a certified medical device."
 # The notices that make a card doubtful, with the words that its summary then starts with.
-_DOUBTS = {"partial_prefetch": "From part of the chart.", "no_close_match": "No close match."}
+_DOUBTS = {
+    "partial_prefetch": "From part of the chart.",
+    "no_close_match": "No close match.",
+    "unknown_system": "Latest diagnosis not understood.",
+}
 _MARKUP = re.compile(r"[\\`*_\[\]<>|~&$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
 
 Label = Callable[[str], str]
@@ -62,7 +66,7 @@ def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 
 def _read(encounter: Encounter) -> str:
-    facts = [name for name in ("age", "sex") if name in encounter]
+    facts: list[str] = [name for name in ("age", "sex") if name in encounter]
     facts.append(_counted(len(encounter.get("diagnoses", ())), "diagnosis", "diagnoses"))
     facts.append(_counted(len(encounter.get("procedures", ())), "procedure", "procedures"))
     facts.append(_counted(len(encounter.get("observations", ())), "result", "results"))
@@ -79,10 +83,11 @@ def _note(notice: Notice, label: Label) -> str:
 def _card(summary: str, parts: Iterable[str], notices: Sequence[Notice], model: str, label: Label) -> Card:
     codes = {notice["code"] for notice in notices}
     summary = " ".join([*(words for code, words in _DOUBTS.items() if code in codes), summary])
-    notes = "\n".join(_note(notice, label) for notice in notices)
+    doubts = "\n".join(_note(notice, label) for notice in notices if notice["code"] in _DOUBTS)
+    notes = "\n".join(_note(notice, label) for notice in notices if notice["code"] not in _DOUBTS)
     return {
         "summary": textwrap.shorten(summary, MAX_SUMMARY, placeholder="…"),
-        "detail": "\n\n".join(filter(None, [*parts, notes, f"{PURPOSE} Model {model}."])),
+        "detail": "\n\n".join(filter(None, [doubts, *parts, notes, f"{PURPOSE} Model {model}."])),
         "indicator": "info",
         "source": {"label": "Nearcase"},
     }
@@ -104,7 +109,8 @@ def _outcome_row(outcome: CohortOutcome, label: Label) -> list[str]:
     return [name, f"{shown(outcome['mean'])} ({interval}), of {outcome['n']}", shown(outcome["overall"])]
 
 
-def similar_patients(answer: Retrieved, asked: Encounter, label: Label) -> Card:
+def similar_patients(answer: Retrieved, asked: Encounter, shared: Counter[str], label: Label) -> Card:
+    """`shared` counts the cohort's patients who have each of this patient's findings."""
     cohort, notices = answer["cohort"], answer["warnings"]
     if not cohort or cohort["size"] < MIN_PATIENTS:
         why = f"A summary needs {MIN_PATIENTS} other patients, so that it reveals none of their records."
@@ -113,10 +119,15 @@ def similar_patients(answer: Retrieved, asked: Encounter, label: Label) -> Card:
     treatments = [it for it in cohort["medications"] if it["count"] >= MIN_COUNT][:ROWS]
     outcomes = [it for it in cohort["outcomes"] if it["n"] >= MIN_PATIENTS]
     outcomes = sorted(outcomes, key=lambda it: not it["informative"])[:ROWS]
-    shared = Counter(fact["code"] for neighbor in answer["neighbors"] for fact in neighbor["shared"])
     common = [f"{label(code)} ({count})" for code, count in shared.most_common(ROWS) if count >= MIN_COUNT]
-    summary = f"{size} similar patients: how they were treated, and how they did"
-    if treatments:
+    summary = f"How the {size} nearest patients were treated, and how they did"
+    # A drug in the headline reads as advice, so it stands there only for patients who share a diagnosis or procedure.
+    close = all(notice["code"] != "no_close_match" for notice in notices)
+    if (
+        treatments
+        and close
+        and any(n > size / 2 for code, n in shared.items() if code not in asked.get("observations", ()))
+    ):
         first = treatments[0]
         rates = f"{_percent(first['share'])} ({_percent(first['overall'])} overall)"
         summary = f"Of {size} similar patients, {rates} were given {label(first['code'])}"

@@ -1,26 +1,28 @@
 """What an EHR sends with a `patient-view` call, and the patient that the FHIR reader makes of it."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NotRequired, TypeVar
 
 from typing_extensions import TypedDict
 
-from ehr.encounter import Name
+from ehr.encounter import MAX_TEXT, Name
 from ehr.errors import NearcaseError, Notice
 from ehr.readers.reading import ReadOptions
 from ehr.terminology import Terminology
 
 T = TypeVar("T")
 
-# Newest first, so that a first page holds what matters most. The models read no drugs, so none are asked for.
-TEMPLATES = {
+# Newest first, so that a first page holds what matters most.
+CHART = {
     "patient": "Patient/{{context.patientId}}",
     "encounters": "Encounter?patient={{context.patientId}}&_sort=-date&_count=200",
     "conditions": "Condition?patient={{context.patientId}}&_count=1000",
     "procedures": "Procedure?patient={{context.patientId}}&_sort=-date&_count=1000",
     "observations": "Observation?patient={{context.patientId}}&_sort=-date&_count=1000",
 }
+# Only the predictor reads drugs, so only its service asks for them.
+WITH_DRUGS = CHART | {"medications": "MedicationRequest?patient={{context.patientId}}&_count=1000"}
 
 
 class Context(TypedDict):
@@ -64,14 +66,14 @@ def _partial(value: object) -> bool:
     return paged or (isinstance(total, int) and total > len(_resources(value)))
 
 
-def _sent(hook: HookCall) -> dict[str, Any]:
+def sent_with(hook: HookCall, templates: Mapping[str, str]) -> dict[str, Any]:
     """The prefetched values that hold data. Half a chart would give a confident card about another sort of patient."""
     prefetch = hook.get("prefetch") or {}
-    if lacking := [key for key in TEMPLATES if key not in prefetch or _failed(prefetch[key])]:
+    if lacking := [key for key in templates if key not in prefetch or _failed(prefetch[key])]:
         detail = f"The prefetch lacks {', '.join(lacking)}. Send every key of the discovery, with null for no data"
         raise NearcaseError("prefetch_required", detail, "prefetch")
     viewed = hook["context"]["patientId"]
-    sent = {key: prefetch[key] for key in TEMPLATES if prefetch[key] is not None}
+    sent = {key: prefetch[key] for key in templates if prefetch[key] is not None}
     # The reader takes one patient only, so with this it refuses resources about any other.
     patient = sent.setdefault("patient", {"resourceType": "Patient", "id": viewed})
     found = _resources(patient) if isinstance(patient, dict) else []
@@ -80,13 +82,20 @@ def _sent(hook: HookCall) -> dict[str, Any]:
     return sent
 
 
+def displays(sent: dict[str, Any]) -> dict[str, str]:
+    """The EHR's own words for its codes, by the part of a code after the colon."""
+    resources = [it for value in _objects(list(sent.values())) for it in _resources(value)]
+    concepts = _objects([part.get("code") for it in resources for part in (it, *_objects(it.get("component")))])
+    codings = (coding for concept in concepts for coding in _objects(concept.get("coding")))
+    return {str(it.get("code")): it["display"][:MAX_TEXT] for it in codings if isinstance(it.get("display"), str)}
+
+
 def read(
-    hook: HookCall,
+    sent: dict[str, Any],
     reader: Callable[[object, Terminology, ReadOptions], tuple[T, list[Notice]]],
     terminology: Terminology,
     options: ReadOptions,
 ) -> tuple[T, list[Notice]]:
-    sent = _sent(hook)
     bundle = {"resourceType": "Bundle", "entry": [{"resource": value} for value in sent.values()]}
     try:
         patient, notices = reader(bundle, terminology, options)

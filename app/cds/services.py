@@ -1,12 +1,14 @@
 """The two `patient-view` services: the prefetch goes through the same use cases as /retrieve and /predict."""
 
+from collections import Counter
 from collections.abc import Callable
+from itertools import chain
+from typing import Any, NamedTuple
 
 from typing_extensions import TypedDict
 
 from app import predict, retrieve
 from app.cds import cards, prefetch
-from app.cds.prefetch import HookCall
 from app.codes import codebook
 from app.live import Live
 from app.store.audit import Event
@@ -16,35 +18,74 @@ from ehr.readers.bundle import bundle_history, bundle_query
 from ehr.readers.reading import ReadOptions
 
 COHORT, CANDIDATES = 50, 50
-Answer = Callable[[Database, Live, HookCall, ReadOptions, Event], cards.Card]
+Sent = dict[str, Any]
 
 
 class Cards(TypedDict):
     cards: list[cards.Card]
 
 
-def similar_patients(database: Database, live: Live, hook: HookCall, options: ReadOptions, event: Event) -> cards.Card:
-    encounter, notices = prefetch.read(hook, bundle_query, live.terminology, options)
+class HookService(NamedTuple):
+    id: str
+    title: str
+    description: str
+    templates: dict[str, str]
+    card: Callable[[Database, Live, Sent, ReadOptions, Event], cards.Card]
+
+    def respond(
+        self, database: Database, live: Live, hook: prefetch.HookCall, options: ReadOptions, event: Event
+    ) -> Cards:
+        """Notes the user and the patient in `event`. A chart with nothing that the model can read gets no card."""
+        event.acting_user, event.target = hook["context"]["userId"], hook["hookInstance"]
+        event.patients = [options.id_prefix + hook["context"]["patientId"]]
+        try:
+            return {"cards": [self.card(database, live, prefetch.sent_with(hook, self.templates), options, event)]}
+        except NearcaseError as error:
+            if error.code != "nothing_usable":
+                raise
+            return {"cards": []}
+
+
+def _labels(live: Live, sent: Sent) -> cards.Label:
+    book, displays = codebook(live), prefetch.displays(sent)
+    return lambda code: live.terminology.title(code) or displays.get(code.partition(":")[2]) or book.label(code)
+
+
+def _similar_patients(database: Database, live: Live, sent: Sent, options: ReadOptions, event: Event) -> cards.Card:
+    encounter, notices = prefetch.read(sent, bundle_query, live.terminology, options)
+    viewed = [encounter["patient_id"]] if "patient_id" in encounter else event.patients
     answer = retrieve.retrieve(database, live, {"encounter": encounter, "k": COHORT, "cohort": COHORT}, event)
-    event.patients = [encounter["patient_id"]] if "patient_id" in encounter else []  # no neighbour is shown
+    event.patients = viewed  # no neighbour is shown
     answer["warnings"][:0] = notices
-    return cards.similar_patients(answer, encounter, codebook(live).label)
+    findings = (
+        dict.fromkeys(live.terminology.levels(it["code"]).category for it in one["shared"])
+        for one in answer["neighbors"]
+    )
+    return cards.similar_patients(answer, encounter, Counter(chain.from_iterable(findings)), _labels(live, sent))
 
 
-def next_diagnoses(database: Database, live: Live, hook: HookCall, options: ReadOptions, event: Event) -> cards.Card:
-    history, notices = prefetch.read(hook, bundle_history, live.terminology, options)
+def _next_diagnoses(database: Database, live: Live, sent: Sent, options: ReadOptions, event: Event) -> cards.Card:
+    history, notices = prefetch.read(sent, bundle_history, live.terminology, options)
+    viewed = event.patients
     answer = predict.predict(database, live, {"history": history, "k": CANDIDATES}, event)
+    event.patients = event.patients or viewed
     answer["warnings"][:0] = notices
-    return cards.next_diagnoses(answer, answer["model"], history, codebook(live).label)
+    return cards.next_diagnoses(answer, answer["model"], history, _labels(live, sent))
 
 
-def respond(
-    answer: Answer, database: Database, live: Live, hook: HookCall, options: ReadOptions, event: Event
-) -> Cards:
-    """A chart with nothing that the model can read gets no card, which is no error."""
-    try:
-        return {"cards": [answer(database, live, hook, options, event)]}
-    except NearcaseError as error:
-        if error.code != "nothing_usable":
-            raise
-        return {"cards": []}
+SERVICES = (
+    HookService(
+        "similar-patients",
+        "Similar patients",
+        "How the most similar patients in this hospital's records were treated, and how they did.",
+        prefetch.CHART,
+        _similar_patients,
+    ),
+    HookService(
+        "next-diagnoses",
+        "Next diagnoses",
+        "The likely diagnoses of this patient's next encounter, if there is another encounter.",
+        prefetch.WITH_DRUGS,
+        _next_diagnoses,
+    ),
+)

@@ -46,7 +46,9 @@ def hook(http, resources):
         found = [{"resource": it} for it in resources if it["resourceType"] == template.partition("?")[0]]
         return {"resourceType": "Bundle", "type": "searchset", "total": len(found), "entry": found} if found else None
 
-    templates = http.get("/cds-services").json()["services"][0]["prefetch"]
+    templates = {
+        key: it for service in http.get("/cds-services").json()["services"] for key, it in service["prefetch"].items()
+    }
     return {
         "hook": "patient-view",
         "hookInstance": str(uuid.uuid4()),

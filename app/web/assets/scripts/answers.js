@@ -44,7 +44,8 @@ async function similar({ encounter, warnings: before }, options, signal) {
   await learn([...records.flatMap(codesOf), ...summarised, ...codesIn(warnings)], signal);
   filters.noteTags(records);
   announce(`${counted(neighbors.length, "similar patient")} found`);
-  const found = () => h("div.similar", {}, neighborsView(encounter, neighbors), cohortView(cohort, "medications" in options.filter));
+  const found = () =>
+    h("div.similar", {}, neighborsView(encounter, neighbors), cohortView(cohort, "medications" in options.filter));
   return [notices([...before, ...warnings]), neighbors.length ? found() : nobody(Object.keys(options.filter).length)];
 }
 

@@ -36,7 +36,9 @@ export async function call(path, { query, body, signal } = {}) {
     answer = await reply.json();
   } catch {
     signal?.throwIfAborted();
-    const detail = reply ? `The server’s reply (status ${reply.status}) could not be read` : "The server did not answer";
+    const detail = reply
+      ? `The server’s reply (status ${reply.status}) could not be read`
+      : "The server did not answer";
     throw new Problem({ code: "unreachable", detail });
   }
   if (reply.ok) return answer;

@@ -38,23 +38,37 @@ function row({ at, actor, acting_user: person, client, action, target, outcome, 
     model,
     outcome === "ok" ? "OK" : h("span.tag.bad", {}, outcome.replaceAll("_", " ")),
   ];
-  return h("tr", {}, cells.map((cell) => h("td", {}, cell)));
+  return h(
+    "tr",
+    {},
+    cells.map((cell) => h("td", {}, cell)),
+  );
 }
 
 async function trail(signal) {
   const { patient_id: patient, actor, routine } = form.elements;
-  const search = Object.fromEntries([patient, actor].filter(({ value }) => value).map(({ name, value }) => [name, value]));
+  const search = Object.fromEntries(
+    [patient, actor].filter(({ value }) => value).map(({ name, value }) => [name, value]),
+  );
   const [body, footer] = [h("tbody"), h("div")];
 
   async function extend(cursor, own) {
-    const { items, next } = await call("admin/audit", { query: { ...search, ...(cursor && { cursor }) }, signal: own });
+    const { items, next } = await call("admin/audit", {
+      query: { ...search, limit: 250, ...(cursor && { cursor }) },
+      signal: own,
+    });
     body.append(...items.filter((item) => routine.checked || !isRoutine(item)).map(row));
     if (next) return button("", "Show older entries", () => present(footer, (later) => extend(next, later)));
     return body.rows.length ? "" : state("No entry matches", "An id or a name must match exactly");
   }
 
   footer.append(await extend(null, signal));
-  return h("div.card.trail", {}, h("table", {}, heads("When", "Who", "What", "Patients", "Model", "Result"), body), footer);
+  return h(
+    "div.card.trail",
+    {},
+    h("table", {}, heads("When", "Who", "What", "Patients", "Model", "Result"), body),
+    footer,
+  );
 }
 
 export const showAudit = () => present(byId("audit"), trail);

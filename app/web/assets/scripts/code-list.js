@@ -17,7 +17,8 @@ export function removeButton(code, remove) {
 
 /** With `hasPrincipal`, any code can be moved to the front. `ranked` says whether the order means anything. */
 export function codeList({ hasPrincipal = false, ...search }) {
-  let codes = [], ranked = true;
+  let codes = [],
+    ranked = true;
   const list = h("ul.picked");
   const box = typeahead({ ...search, pick: ({ code }) => change([...new Set([...codes, code])]) });
 

@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { h } from "./dom.js";
-import { shortCode } from "./format.js";
+import { bare, shortCode } from "./format.js";
 
 const BATCH = 10_000;
 const known = new Map();
@@ -20,8 +20,21 @@ export async function learn(codes, signal) {
   for (let first = 0; first < wanted.length; first += BATCH) {
     const batch = wanted.slice(first, first + BATCH);
     const { items } = await call("codes/describe", { body: { codes: batch }, signal });
-    batch.forEach((code, place) => known.set(code, items[place]));
+    batch.forEach((code, place) => known.set(code, items[place]).set(items[place].code, items[place]));
   }
+}
+
+/** Gives the codes that the server has no title for the ones that came with them, by their part after the colon. */
+export function adopt(codes, titles) {
+  for (const item of codes.map((code) => known.get(code))) {
+    if (!item.title && titles.has(bare(item.code))) item.label = titles.get(bare(item.code));
+  }
+}
+
+/** The encounter with its codes spelt as the server spells them. They must have been learnt. */
+export function respelt(encounter) {
+  const spell = (field) => [field, [...new Set(encounter[field]?.map((code) => known.get(code).code))]];
+  return { ...encounter, ...Object.fromEntries(["diagnoses", "procedures", "medications"].map(spell)) };
 }
 
 export function codesOf({ diagnoses = [], procedures = [], medications = [], observations = {}, outcomes = {} }) {

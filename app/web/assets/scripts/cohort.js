@@ -55,7 +55,7 @@ function outcomes({ outcomes: all, size }) {
     const { name, kind, n, mean, interval, overall, informative } = outcome;
     const own = { min: Math.min(...extent(outcome)), max: Math.max(...extent(outcome)) * 1.15 };
     const figures = { value: mean, interval, mark: overall, ...(kind === "rate" ? { max: top } : own) };
-    const notes = [kind === "mean" && "mean", n < size && `${n} recorded`].filter(Boolean).join(", ");
+    const notes = [kind === "mean" && "mean, on its own scale", n < size && `${n} recorded`].filter(Boolean).join(", ");
     const title = [label(name), h("small.notes", {}, !informative && h("span.tag", {}, "Not informative"), " ", notes)];
     return row(informative ? "tr" : "tr.uninformative", title, figures, kind === "rate" ? percent : amount);
   };

@@ -34,7 +34,16 @@ export function button(selector, text, onclick, attributes = {}) {
   return h(`button${selector}`, { type: "button", onclick, ...attributes }, text);
 }
 
-export const heads = (...names) => h("thead", {}, h("tr", {}, names.map((name) => h("th", { scope: "col" }, name))));
+export const heads = (...names) =>
+  h(
+    "thead",
+    {},
+    h(
+      "tr",
+      {},
+      names.map((name) => h("th", { scope: "col" }, name)),
+    ),
+  );
 
 export function onSubmit(form, handle) {
   form.addEventListener("submit", (event) => {

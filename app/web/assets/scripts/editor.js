@@ -1,7 +1,7 @@
 // The patient being asked about. However they came, they end up here, where they can be read and changed.
 
 import { codeList } from "./code-list.js";
-import { codesOf, label, learn } from "./codebook.js";
+import { adopt, codesOf, label, learn, respelt } from "./codebook.js";
 import { byId, fill, h } from "./dom.js";
 import { day } from "./format.js";
 import { resultList } from "./result-list.js";
@@ -15,13 +15,23 @@ const diagnoses = codeList({
   query: { field: "diagnoses", ranges: false },
   hasPrincipal: true,
 });
-const procedures = codeList({ title: "Procedures", placeholder: "Add by name or code", query: { field: "procedures" } });
+const procedures = codeList({
+  title: "Procedures",
+  placeholder: "Add by name or code",
+  query: { field: "procedures" },
+});
+const medications = codeList({
+  title: "Drugs, read for next diagnoses only",
+  placeholder: "Add by name or code",
+  query: { field: "medications" },
+});
 const results = resultList();
 let chart = { encounters: [{}], place: 0, warnings: [] };
 let edited = false;
 
 byId("diagnoses").append(diagnoses.element);
 byId("procedures").append(procedures.element);
+byId("medications").append(medications.element);
 byId("observations").append(results.element);
 form.addEventListener("input", () => (edited = true));
 
@@ -37,6 +47,7 @@ function show(place) {
   [age.value, sex.value] = [encounter.age ?? "", encounter.sex?.toLowerCase() ?? ""];
   diagnoses.set(encounter.diagnoses, encounter.diagnoses_ranked);
   procedures.set(encounter.procedures);
+  medications.set(encounter.medications);
   results.set(encounter.observations);
 }
 
@@ -46,10 +57,15 @@ function switchEncounter(event) {
 }
 
 /** `encounters` are one patient's, oldest first, and `origin` says where they are from. Asks about them at once. */
-export async function load({ encounters, place = encounters.length - 1, origin, warnings = [] }, signal) {
-  await learn(encounters.flatMap(codesOf), signal);
+export async function load(
+  { encounters, place = encounters.length - 1, origin, warnings = [], titles = new Map() },
+  signal,
+) {
+  const codes = encounters.flatMap(codesOf);
+  await learn(codes, signal);
   signal.throwIfAborted();
-  chart = { encounters, place, origin, warnings };
+  adopt(codes, titles);
+  chart = { encounters: encounters.map(respelt), place, origin, warnings };
   const choices = h("select", { "aria-label": "Encounter", onchange: switchEncounter }, encounters.map(choice));
   fill(byId("origin"), h("strong", {}, origin), encounters.length > 1 && choices);
   show(place);
@@ -72,6 +88,7 @@ export function patient() {
     diagnoses: diagnoses.get(),
     diagnoses_ranked: diagnoses.ranked(),
     procedures: procedures.get(),
+    medications: medications.get(),
     observations: results.get(),
   };
   const history = [...encounters.slice(0, place), encounter].slice(-MAX_HISTORY);

@@ -24,7 +24,8 @@ function range(min, max, show, [from, until]) {
 }
 
 function read() {
-  const filter = {}, words = [];
+  const filter = {},
+    words = [];
   const number = ({ value }) => value && Number(value);
   const [age, ages] = range(number(fields.youngest), number(fields.oldest), String, ["from", "up to"]);
   const [start, dates] = range(fields.since.value, fields.until.value, day, ["from", "until"]);
@@ -41,7 +42,11 @@ function read() {
     add(field, { ...filter[field], [rule]: list.get() }, `${lead} ${list.get().map(label).join("; ")}`);
   }
   applied = { filter, k: fields.k.valueAsNumber, cohort: fields.cohort.valueAsNumber };
-  fill(byId("filter-summary"), words.map((text) => h("span.tag.accent", {}, text)), !words.length && "None");
+  fill(
+    byId("filter-summary"),
+    words.map((text) => h("span.tag.accent", {}, text)),
+    !words.length && "None: all stored patients are searched",
+  );
   byId("filter-box").open = false;
 }
 

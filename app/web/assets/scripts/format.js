@@ -18,7 +18,11 @@ export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 /** `icd10cm:I50.23` as `I50.23`. */
 export const bare = (code) => code.slice(code.indexOf(":") + 1);
 
-const SYSTEMS = new Map([["icd10cm", "ICD-10-CM"], ["icd9cm", "ICD-9-CM"], ["icd10", "ICD-10"]]);
+const SYSTEMS = new Map([
+  ["icd10cm", "ICD-10-CM"],
+  ["icd9cm", "ICD-9-CM"],
+  ["icd10", "ICD-10"],
+]);
 
 export function system(code) {
   const name = code.slice(0, Math.max(0, code.indexOf(":")));
@@ -45,7 +49,12 @@ export function day(start) {
 
 export const moment = (time) => new Date(time).toLocaleString("en-GB", { dateStyle: "medium", timeStyle: "medium" });
 
-const UNITS = new Map([["mm[Hg]", "mmHg"], ["10*3/uL", "10³/µL"], ["10*9/L", "10⁹/L"], ["kg/m2", "kg/m²"]]);
+const UNITS = new Map([
+  ["mm[Hg]", "mmHg"],
+  ["10*3/uL", "10³/µL"],
+  ["10*9/L", "10⁹/L"],
+  ["kg/m2", "kg/m²"],
+]);
 
 export const unit = (name) => UNITS.get(name) ?? name;
 

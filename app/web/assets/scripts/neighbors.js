@@ -6,7 +6,7 @@ import { compare } from "./compare.js";
 import { button, h } from "./dom.js";
 import { counted, day, person, value } from "./format.js";
 
-const NAMED = 5;
+const NAMED = 4;
 
 /** Without the words that only a coder needs. In ICD, those in parentheses do not change a title's meaning. */
 function brief(code) {
@@ -17,12 +17,21 @@ function brief(code) {
 function inCommon({ shared, encounter }) {
   if (!shared.length) return h("span.common.muted", {}, "No code or unusual result in common");
   const results = new Map(Object.entries(encounter.observations ?? {}));
-  const words = ({ code }) => {
-    if (code === encounter.diagnoses?.[0]) return "this diagnosis";
-    return results.has(code) && results.get(code) !== true ? `${label(code)} ${value(results.get(code))}` : brief(code);
-  };
-  const rest = shared.length > NAMED && h("span", {}, `${shared.length - NAMED} more`);
-  return h("span.common", {}, "Shares ", shared.slice(0, NAMED).map((fact) => [h("span", {}, words(fact)), " "]), rest);
+  const others = shared.map(({ code }) => code).filter((code) => code !== encounter.diagnoses?.[0]);
+  const measured = (code) => results.has(code) && results.get(code) !== true;
+  const words = [
+    others.length < shared.length && "this diagnosis",
+    ...others
+      .slice(0, NAMED)
+      .map((code) => (measured(code) ? `${label(code)} (${value(results.get(code))})` : brief(code))),
+    others.length > NAMED && `${others.length - NAMED} more`,
+  ];
+  return h(
+    "span.common",
+    {},
+    "Shares ",
+    words.filter(Boolean).map((text) => [h("span", {}, text), " "]),
+  );
 }
 
 function row(neighbor, place, open) {
@@ -35,7 +44,11 @@ function row(neighbor, place, open) {
     h("span.score", {}, h("span.unseen", {}, "Similarity "), similarity.toFixed(2), bar({ value: similarity })),
     inCommon(neighbor),
   ];
-  return h("li", {}, button(".neighbor", content, () => open(place), { "aria-haspopup": "dialog" }));
+  return h(
+    "li",
+    {},
+    button(".neighbor", content, () => open(place), { "aria-haspopup": "dialog" }),
+  );
 }
 
 export function neighborsView(asked, neighbors) {

@@ -37,7 +37,11 @@ function legend() {
     "div.meanings",
     {},
     entry(h("i.swatch.chance"), "Chance", "that the next encounter lists it. Chances do not add up to 100%."),
-    entry(h("i.swatch.band"), "Degree", "is its share of that encounter, a principal diagnosis weighing most. It is no risk."),
+    entry(
+      h("i.swatch.band"),
+      "Degree",
+      "is its share of that encounter, a principal diagnosis weighing most. It is no risk.",
+    ),
   );
 }
 
@@ -51,7 +55,10 @@ export function nextView({ levels, basis }, encounters) {
   const describe = (node) => fill(detail, explanation(node));
   const select = h(
     "select",
-    { "aria-label": "Chapter", onchange: () => narrow(select.selectedIndex ? [chapters[select.selectedIndex - 1]] : []) },
+    {
+      "aria-label": "Chapter",
+      onchange: () => narrow(select.selectedIndex ? [chapters[select.selectedIndex - 1]] : []),
+    },
     h("option", {}, "All chapters"),
     chapters.map((chapter) => h("option", {}, `${label(chapter.code)} (${percent(chapter.probability)})`)),
   );
@@ -84,9 +91,16 @@ export function nextView({ levels, basis }, encounters) {
       draw();
     };
     const more = button(".quiet", "Show more diagnoses", () => redraw(extend, shown[rows][2], 2));
-    const none = state(`No ${wanted.toLowerCase()} diagnosis is among the likeliest here`, "Try All, or another chapter");
+    const none = state(
+      `No ${wanted.toLowerCase()} diagnosis is among the likeliest here`,
+      "Try All, or another chapter",
+    );
     select.selectedIndex = chapters.indexOf(within[0]) + 1;
-    fill(crumb, within[1] && h("span", {}, `› ${label(within[1].code)}`), within.length > 0 && button(".quiet", "Zoom out", back));
+    fill(
+      crumb,
+      within[1] && h("span", {}, `› ${label(within[1].code)}`),
+      within.length > 0 && button(".quiet", "Zoom out", back),
+    );
     fill(picture, shown.length ? tree(shown.slice(0, rows), { choose, describe }) : none, shown.length > rows && more);
   }
 
@@ -102,8 +116,20 @@ export function nextView({ levels, basis }, encounters) {
   return h(
     "section.card.next",
     {},
-    h("header", {}, h("h3", {}, "Likely diagnoses, if there is another encounter"), h("p.muted", {}, basisText(basis, encounters)), legend()),
-    h("div.explore", {}, select, crumb, h("div.segments", { role: "radiogroup", "aria-label": "Show" }, KINDS.map(option))),
+    h(
+      "header",
+      {},
+      h("h3", {}, "Likely diagnoses, if there is another encounter"),
+      h("p.muted", {}, basisText(basis, encounters)),
+      legend(),
+    ),
+    h(
+      "div.explore",
+      {},
+      select,
+      crumb,
+      h("div.segments", { role: "radiogroup", "aria-label": "Show" }, KINDS.map(option)),
+    ),
     picture,
     detail,
   );

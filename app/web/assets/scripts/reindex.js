@@ -28,13 +28,18 @@ async function follow(id, place) {
 
 export async function reindex(model, whenDone) {
   const place = h("div");
-  byId("job").querySelectorAll(".ended").forEach((old) => old.remove());
+  byId("job")
+    .querySelectorAll(".ended")
+    .forEach((old) => old.remove());
   byId("job").append(place);
-  let text, failed = true;
+  let text,
+    failed = true;
   try {
     const job = await follow((await call("admin/reindex", { body: { model } })).job, place);
     failed = job.state === "failed";
-    text = failed ? `The re-index failed, and the old index still answers. ${job.error}` : `Re-indexed. ${model} is active`;
+    text = failed
+      ? `The re-index failed, and the old index still answers. ${job.error}`
+      : `Re-indexed. ${model} is active`;
   } catch (error) {
     text = error.message;
   }

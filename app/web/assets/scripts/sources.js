@@ -39,11 +39,14 @@ export function openStored(kind, id) {
   });
 }
 
-const withoutNulls = (_, value) => value ?? undefined;
-
-function parse(text) {
+/** Drops nulls, which mean missing, and notes the display text of each FHIR coding in `titles`. */
+function parse(text, titles) {
+  const visit = (_, value) => {
+    if (typeof value?.display === "string") titles.set(value.code, value.display);
+    return value ?? undefined;
+  };
   try {
-    return JSON.parse(text, withoutNulls) ?? {};
+    return JSON.parse(text, visit) ?? {};
   } catch (error) {
     throw new Problem({ code: "invalid_json", detail: `This is not valid JSON. ${error.message}` });
   }
@@ -62,7 +65,10 @@ async function fromBundle(bundle, signal) {
 function inOrder(encounters) {
   const time = ({ start }) => Date.parse(/[T ][\d:.]+$/.test(start) ? `${start}Z` : start);
   const ordered = [...encounters];
-  for (const [field, key] of [["sequence", (encounter) => encounter.sequence], ["start", time]]) {
+  for (const [field, key] of [
+    ["sequence", (encounter) => encounter.sequence],
+    ["start", time],
+  ]) {
     const sorted = ordered.filter((encounter) => field in encounter).sort((a, b) => key(a) - key(b));
     ordered.forEach((encounter, place) => field in encounter && (ordered[place] = sorted.shift()));
   }
@@ -70,9 +76,10 @@ function inOrder(encounters) {
 }
 
 async function fromText(text, signal) {
-  const parsed = parse(text);
+  const titles = new Map();
+  const parsed = parse(text, titles);
   const given = parsed.bundle ?? parsed.history ?? (parsed.resourceType ? parsed : (parsed.encounter ?? parsed));
-  if (given.resourceType) return fromBundle(given, signal);
+  if (given.resourceType) return { ...(await fromBundle(given, signal)), titles };
   const history = [given].flat();
   await call("predict", { body: { history, k: 1 }, signal }).catch((error) => {
     if (!VALID.includes(error.code)) throw error;

@@ -18,7 +18,7 @@ const HEADINGS = {
   unreachable: "Nearcase cannot be reached",
 };
 const LASTING = ["forbidden", "invalid_input", "no_predictor", "nothing_usable"];
-const running = new Map();
+const running = new WeakMap();
 
 export const sentence = (text) => (/[.?]$/.test(text) ? text : `${text}.`);
 
@@ -53,7 +53,10 @@ export async function present(place, make) {
   const content = await make(controller.signal).catch((error) => {
     if (controller.signal.aborted) return null;
     if (!(error instanceof Problem)) reportError(error);
-    const failure = state(HEADINGS[error.code] ?? "That did not work", error.detail ?? error.message);
+    const failure = state(
+      HEADINGS[error.code] ?? "That did not work",
+      error.code === "nothing_usable" ? error.detail : error.message,
+    );
     failure.setAttribute("role", "alert");
     if (!LASTING.includes(error.code)) failure.append(retry);
     return failure;

@@ -1,4 +1,4 @@
-// The three levels as one picture: chapters, blocks and categories in columns, joined by bands as thick as their degree.
+// The three levels as one picture: a column for each, joined by bands as thick as their degree.
 
 import { bar } from "./bar.js";
 import { label } from "./codebook.js";
@@ -40,16 +40,26 @@ function bands(children, centre, scale) {
 function box({ node, depth, row, span }, { choose, describe }) {
   const name = h("span.name", {}, label(node.code), " ", h("span.code", {}, shortCode(node.code)));
   const chance = h("strong.chance", {}, percent(node.probability));
-  const more = [h("span.tag", {}, kind(node)), bar({ value: node.probability }), chance, h("span.degree", {}, degree(node))];
+  const more = [
+    h("span.tag", {}, kind(node)),
+    bar({ value: node.probability }),
+    chance,
+    h("span.degree", {}, degree(node)),
+  ];
   const spoken = `${label(node.code)}: ${kind(node)}, chance ${percent(node.probability)}, degree ${degree(node)}`;
-  return button(`.node.depth-${depth}.${kind(node).toLowerCase()}`, [name, depth === 2 ? more : chance], () => choose(node, depth), {
-    "aria-label": `${["Chapter", "Block", "Category"][depth]} ${spoken}`,
-    "data-node": `${depth} ${node.code}`,
-    "--row": row + 1,
-    "--span": span,
-    onfocus: () => describe(node),
-    onmouseenter: () => describe(node),
-  });
+  return button(
+    `.node.depth-${depth}.${kind(node).toLowerCase()}`,
+    [name, depth === 2 ? more : chance],
+    () => choose(node, depth),
+    {
+      "aria-label": `${["Chapter", "Block", "Category"][depth]} ${spoken}`,
+      "data-node": `${depth} ${node.code}`,
+      "--row": row + 1,
+      "--span": span,
+      onfocus: () => describe(node),
+      onmouseenter: () => describe(node),
+    },
+  );
 }
 
 /** Each path is a [chapter, block, category]. */
@@ -63,10 +73,18 @@ export function tree(paths, actions) {
     const shapes = parents.map((one) => bands(one.children, middle(one), scale));
     return svg(`svg.gutter-${depth}`, frame, shapes);
   };
-  const titles = ["Chapter", "Block"].map((title, depth) => h(`span.depth-${depth}`, {}, title, h("span", {}, "Chance")));
+  const titles = ["Chapter", "Block"].map((title, depth) =>
+    h(`span.depth-${depth}`, {}, title, h("span", {}, "Chance")),
+  );
   const leaf = h("span.depth-2", {}, "Category", h("span", {}, "Chance"), h("span.degree", {}, "Degree"));
   return [
     h("div.tree.tree-head", { "aria-hidden": "true" }, titles, leaf),
-    h("div.tree", { "--rows": paths.length, "--height": `${ROW}px` }, gutter(1), gutter(2), all.map((one) => box(one, actions))),
+    h(
+      "div.tree",
+      { "--rows": paths.length, "--height": `${ROW}px` },
+      gutter(1),
+      gutter(2),
+      all.map((one) => box(one, actions)),
+    ),
   ];
 }

@@ -22,7 +22,10 @@ export function typeahead({ title, placeholder, query, pick }) {
   const input = h("input", { ...aria, placeholder, maxlength: 1000, spellcheck: "false" });
   const list = h("ul", { id, role: "listbox", "aria-label": `Choices for ${title}`, hidden: true });
   const note = h("p", { hidden: true });
-  let items = [], active = 0, controller, searching = Promise.resolve();
+  let items = [],
+    active = 0,
+    controller,
+    searching = Promise.resolve();
 
   function activate(place) {
     active = (place + items.length) % items.length;
@@ -33,7 +36,10 @@ export function typeahead({ title, placeholder, query, pick }) {
 
   function show(found, text = "") {
     items = found;
-    fill(list, found.map((item, place) => option(item, `${id}-${place}`)));
+    fill(
+      list,
+      found.map((item, place) => option(item, `${id}-${place}`)),
+    );
     fill(note, text);
     [list.hidden, note.hidden] = [!found.length, !text];
     input.setAttribute("aria-expanded", String(found.length > 0));
@@ -79,6 +85,7 @@ export function typeahead({ title, placeholder, query, pick }) {
     searching = search(PAUSE_MS);
   });
   input.addEventListener("click", () => (searching = search(0)));
+  input.addEventListener("focus", () => input.value && (searching = search(0)));
   input.addEventListener("blur", close);
   input.addEventListener("keydown", async (event) => {
     const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
