@@ -9,7 +9,6 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from app.evaluate_prediction import answers, next_encounters, truth_of
@@ -34,7 +33,6 @@ VARIANTS = {
     "no-regularisation": replace(DEFAULT, dropout=0, decay=0, average=0),
     "published-loss": replace(DEFAULT, rho=0.5, hierarchy_loss=True, cross_entropy=False),
 }
-UNCALIBRATED = np.tile(np.float32([1, 0, 0, 0]), (3, 1))
 
 
 @torch.no_grad()
@@ -74,20 +72,16 @@ def main() -> None:
         data, start = prepared(settings.presentation), time.process_time()
         predictor = fit_predictor(data, settings, silent, "cpu")
         seconds = time.process_time() - start
-        rows = {name: predictor} | (
-            {"no-calibration": replace(predictor, calibration=UNCALIBRATED)} if name == "default" else {}
-        )
-        for row, own in rows.items():
-            _, rankings, calibration = answers(own, cases, terminology, silent)
-            scores = prediction_scores(truths, rankings)
-            cells = [f"{score.mean():.3f}" for score in scores.values()]
-            if first and row == name:
-                leads = ((scores[metric] - first[metric]).interval(owners) for metric in scores)
-                cells = [f"{cell} ({low:+.3f}, {high:+.3f})" for cell, (low, high) in zip(cells, leads, strict=True)]
-            first = first or scores
-            error = max(level["error"] for level in calibration.values())
-            cells += [f"{log_loss(own.network, data):.3f}", f"{error:.3f}", f"{seconds:.0f}"]
-            print(f"| {row} | {' | '.join(cells)} |", flush=True)
+        _, rankings, calibration = answers(predictor, cases, terminology, silent)
+        scores = prediction_scores(truths, rankings)
+        cells = [f"{score.mean():.3f}" for score in scores.values()]
+        if first:
+            leads = ((scores[metric] - first[metric]).interval(owners) for metric in scores)
+            cells = [f"{cell} ({low:+.3f}, {high:+.3f})" for cell, (low, high) in zip(cells, leads, strict=True)]
+        first = first or scores
+        error = max(level["error"] for level in calibration.values())
+        cells += [f"{log_loss(predictor.network, data):.3f}", f"{error:.3f}", f"{seconds:.0f}"]
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

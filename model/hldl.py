@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from model.bags import Bags
+from model.bags import Bags, thinned
 
 CONTEXT = 2  # the log of the history's length, and whether it is read backwards
 MENTION = 7  # the log count; then listed, degree and principal in the latest encounter; then those over the history
@@ -31,7 +31,7 @@ class PredictorSettings:
     tau: float = 2.0
     distributions: bool = True  # False is the paper's ablation on 0/1 labels
     hierarchy_loss: bool = False
-    cross_entropy: bool = True  # for g, which then estimates a probability
+    cross_entropy: bool = True  # for g, which is then a calibrated probability
     recurrence: bool = True
     shortcut: bool = True  # the heads read the embedding too, which must then be as wide as the layers
     presentation: bool = True  # age, sex and observations as input
@@ -79,14 +79,13 @@ class Batch(NamedTuple):
 class Tree(NamedTuple):
     sizes: list[int]  # nodes at each level
     parent: Tensor  # N, and a node with none is its own
-    closed: Tensor  # systems x N, the nodes that are no answer in a system unless the history mentions them
+    closed: Tensor  # systems x N: CLOSED for a node that is no answer there unless the history mentions it, else 0
     alike: Tensor  # N, the node whose weights it uses: itself, or the first of its level's spare nodes
 
 
 class Output(NamedTuple):
     log_p: Tensor  # B x N, the local heads
     logit_g: Tensor  # B x N, the global head
-    closed: Tensor  # B x N
 
 
 class HLDL(nn.Module):
@@ -112,7 +111,7 @@ class HLDL(nn.Module):
         for head in (*self.V, self.W_g):
             for weight in head.parameters():
                 nn.init.zeros_(weight)
-        self.recurrence = Recurrence(n) if settings.recurrence else None
+        self.recurrence = Recurrence(n)
 
     def forward(self, batch: Batch) -> Output:
         x = torch.addmm(self.embed(batch.tokens), batch.context, self.context)  # B x embedding
@@ -122,23 +121,21 @@ class HLDL(nn.Module):
         for k, (W, U, V) in enumerate(zip(self.W, self.U, self.V, strict=True)):
             h = W(torch.cat([h, x], 1) if k else x).relu()  # h_k = relu(W_k [h_(k-1), x])
             local.append(V(self.drop(U(h).relu() + skip)))  # p_k = softmax(V_k relu(U_k h_k))
-        logits = [torch.cat(local, 1), self.W_g(self.drop(h + skip))]  # g = sigmoid(W_g h_3)
+        heads = torch.cat([*local, self.W_g(self.drop(h))], 1).view(len(x), 2, -1)  # g = sigmoid(W_g h_3)
 
-        closed = self.closed[batch.system]
-        if self.recurrence is not None and len(batch.nodes):
-            mentioned, alike = (batch.cases, batch.nodes), self.alike[batch.nodes]
-            found = torch.stack([logit[batch.cases, alike] for logit in logits], 1)
-            raised = self.recurrence(batch, alike, found, self.prior[:, alike].T)
-            logits = [logit.index_put_(mentioned, new) for logit, new in zip(logits, raised.unbind(1), strict=True)]
-            closed[mentioned] = False
-        p, g = ((logit + prior).masked_fill_(closed, CLOSED) for logit, prior in zip(logits, self.prior, strict=True))
-        return Output(torch.cat([level.log_softmax(1) for level in torch.split(p, self.sizes, 1)], 1), g, closed)
+        logits = (heads + self.prior).add_(self.closed.index_select(0, batch.system).unsqueeze(1))  # B x 2 x N
+        if self.settings.recurrence:
+            alike = self.alike.take(batch.nodes)
+            found, prior = heads[batch.cases, :, alike], self.prior.index_select(1, alike).T
+            logits[batch.cases, :, batch.nodes] = self.recurrence(batch, alike, found, prior)
+        p, g = logits.unbind(1)
+        return Output(torch.cat([level.log_softmax(1) for level in torch.split(p, self.sizes, 1)], 1), g)
 
     def embed(self, tokens: Bags) -> Tensor:
         return tokens.times(self.embedding, self.settings.dropout if self.training else 0)
 
     def drop(self, values: Tensor) -> Tensor:
-        return F.dropout(values, self.settings.dropout) if self.training else values
+        return thinned(values, self.settings.dropout) if self.training else values
 
     def degrees(self, output: Output) -> Tensor:
         """rho * [p_1, p_2, p_3] + (1 - rho) * g, with each level scaled to sum to 1."""
@@ -150,8 +147,8 @@ class HLDL(nn.Module):
 
     def loss(self, output: Output, d: Tensor) -> Tensor:
         """KL(d|g) + |g - u|^2 + tau * (KL(d|p) + sum of p_node * (1 - p_ancestor)), less the entropy of d."""
-        log_p, logit_g, closed = output
-        d = d.masked_fill(closed, 0)
+        log_p, logit_g = output
+        d = d.masked_fill(logit_g < CLOSED / 2, 0)
         u = d.sign()
         if not self.settings.distributions:
             d = u
@@ -178,8 +175,8 @@ class Recurrence(nn.Module):
 
     def forward(self, batch: Batch, nodes: Tensor, logits: Tensor, prior: Tensor) -> Tensor:
         """`logits`, `prior` and the result are M x 2, for p and for g."""
-        facts = torch.cat([batch.mentions, batch.context[batch.cases], logits[:, :1], prior[:, :1] / 2 + 2], 1)
+        context = batch.context.index_select(0, batch.cases)
+        facts = torch.cat([batch.mentions, context, logits[:, :1], prior[:, :1] / 2 + 2], 1)
+        change = self.chance((self.hidden(facts) + self.node.index_select(0, nodes)).relu())
         # Untrained, it repeats the history: its degrees for p, and how often it was listed for g.
-        repeated = batch.mentions[:, 4:6].flip(1).log() - 1
-        again = repeated + self.chance((self.hidden(facts) + self.node[nodes]).relu())
-        return torch.logaddexp(logits, again - prior)
+        return torch.logaddexp(prior + logits, batch.mentions[:, 4:6].flip(1).log() - 1 + change)

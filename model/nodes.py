@@ -5,11 +5,12 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ehr.codes import system_of
 from ehr.encounter import Encounter
 from ehr.terminology import Terminology
-from model.hldl import Tree
+from model.hldl import CLOSED, Tree
 
 LEVELS = ("chapter", "block", "category")
 MAX_NODES = 3_000
@@ -55,15 +56,22 @@ class Nodes:
         self.at: list[Node] = [node for level in levels for node in level]
         self.column = {node: column for column, node in enumerate(self.at) if node}
         self.parent = np.array([self.column.get(node[:-1], column) for column, node in enumerate(self.at)])
+        self._keys = (np.repeat([1, 2, 3], self.sizes) << 48) + np.arange(len(self.at))
 
     def tree(self) -> Tree:
         system = torch.tensor([self.systems[node[0]] if node else -1 for node in self.at])
+        closed = CLOSED * (system != torch.arange(len(self.systems))[:, None])
         alike = torch.arange(len(self.at))
         for end in self.ends:
             alike[end - SPARE : end] = end - SPARE
-        return Tree(
-            self.sizes, torch.from_numpy(self.parent), system != torch.arange(len(self.systems))[:, None], alike
-        )
+        return Tree(self.sizes, torch.from_numpy(self.parent), closed, alike)
+
+    def best(self, degree: NDArray[np.float32], k: int) -> list[NDArray[np.int64]]:
+        """The columns of each level's k highest degrees above 0. Ties go to the commoner node, whatever k is."""
+        # Floats that are not negative sort as their bits do, so one sort of integers orders all the levels.
+        order = np.sort(self._keys - (degree.view(np.int32).astype(np.int64) << 16)) & 0xFFFF
+        tops = (order[end - size : end][:k] for end, size in zip(self.ends, self.sizes, strict=True))
+        return [top[degree[top] > 0] for top in tops]
 
     def listed(self, categories: Sequence[Node], ranked: bool, spares: Spares) -> list[float]:
         """Column, system, degree and chance of being the principal one, for each node in turn. It adds to `spares`."""

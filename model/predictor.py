@@ -13,9 +13,8 @@ from typing_extensions import TypedDict
 from ehr.encounter import Encounter
 from ehr.errors import NearcaseError, Notice
 from ehr.terminology import Concept, Terminology
-from model.calibration import sigmoid, terms
 from model.features import Features
-from model.history import WINDOW, Cases, Floats, Integers, Listings, Table, as_input, histories
+from model.history import WINDOW, Cases, Floats, Listings, Table, as_input, histories
 from model.hldl import HLDL, PredictorSettings
 from model.nodes import LEVELS, Node, Nodes, Spares, paths
 from model.training import Epoch
@@ -58,7 +57,6 @@ class Predictor:
     features: Features
     nodes: Nodes
     network: HLDL
-    calibration: Floats  # levels x terms
     basis: Basis
     curve: list[Epoch]
 
@@ -83,18 +81,13 @@ class Predictor:
 
         with torch.inference_mode():
             output = self.network(batch)
-            degree, logit, closed = (t.numpy()[0] for t in (self.network.degrees(output), *output[1:]))
-        mentioned = np.zeros(len(degree), bool)
-        mentioned[batch.nodes.numpy()] = True
-        taken = {column: node for spare in spares for node, column in spare.items()}
-        probability = self._probability(terms(logit, degree, mentioned), spares)
+            degree, probability = self.network.degrees(output).numpy()[0], output.logit_g.sigmoid().numpy()[0]
+        probability = self._under_parents(probability, spares)
 
+        taken = {column: node for spare in spares for node, column in spare.items()}
         seen = {path[:depth] for path in set().union(*listed) for depth in (2, 3, 4)}
-        order = np.where(closed, 1, -degree)
-        levels: list[list[Diagnosis]] = []
-        for end, size in zip(self.nodes.ends, self.nodes.sizes, strict=True):
-            top = _smallest(order[end - size : end], k) + (end - size)
-            top = top[~closed[top]]
+        levels = []
+        for top in self.nodes.best(degree, k):
             named = [self.nodes.at[column] or taken[column] for column in top.tolist()]
             levels.append(_diagnoses(named, degree[top].tolist(), probability[top].tolist(), seen, terminology))
         chapter, block, category = levels
@@ -118,9 +111,8 @@ class Predictor:
         detail = f"The model was not trained on the code system of the latest diagnosis, so it answers in {system}"
         return system, [{"code": "unknown_system", "detail": detail, "items": used[:1]}]
 
-    def _probability(self, rows: Floats, spares: Spares) -> Floats:
-        """Calibrated level by level, and never above the parent's."""
-        probability = sigmoid((self.calibration.T.repeat(self.nodes.sizes, 1) * rows).sum(0))
+    def _under_parents(self, probability: Floats, spares: Spares) -> Floats:
+        """No node is likelier than its parent."""
         parent = self.nodes.parent.copy()
         for above, spare in pairwise(spares):
             for node, column in spare.items():
@@ -136,7 +128,6 @@ class Predictor:
             "concepts": sorted([c.code, c.parent, c.maps_to] for c in added if c.parent or c.maps_to),
             "features": self.features.state(),
             "nodes": self.nodes.known,
-            "calibration": self.calibration.tolist(),
             "basis": self.basis,
             "curve": self.curve,
         }
@@ -149,8 +140,7 @@ class Predictor:
         nodes = Nodes([tuple(node) for node in meta["nodes"]])
         network = HLDL(features.size, nodes.tree(), PredictorSettings(**meta["settings"]))
         network.load_state_dict(tensors)
-        calibration = np.array(meta["calibration"], np.float32)
-        return cls(features, nodes, network.eval(), calibration, meta["basis"], meta["curve"])
+        return cls(features, nodes, network.eval(), meta["basis"], meta["curve"])
 
 
 def _merged(notices: Iterable[Notice]) -> list[Notice]:
@@ -161,13 +151,6 @@ def _merged(notices: Iterable[Notice]) -> list[Notice]:
     return [
         {"code": code, "detail": detail, "items": list(dict.fromkeys(items))} for (code, detail), items in kinds.items()
     ]
-
-
-def _smallest(values: Floats, k: int) -> Integers:
-    """The places of the k smallest, in order. Ties go to the earlier place, whatever k is."""
-    k = min(k, len(values))
-    near = np.flatnonzero(values <= np.partition(values, k - 1)[k - 1])
-    return near[values[near].argsort(kind="stable")[:k]]
 
 
 def _diagnoses(

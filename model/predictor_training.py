@@ -1,4 +1,4 @@
-"""Training the predictor: pretraining on single encounters, then on histories, then calibration."""
+"""Training the predictor: pretraining on single encounters, and then on histories."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -11,9 +11,8 @@ from torch import Tensor
 from ehr.encounter import Record, timestamp
 from ehr.errors import NearcaseError
 from ehr.terminology import Terminology
-from model.calibration import fit_calibration, terms
 from model.features import Features
-from model.history import WINDOW, Cases, Floats, Listings, Patient, Table, as_input, by_patient, histories, targets
+from model.history import WINDOW, Cases, Listings, Patient, Table, as_input, by_patient, histories, targets
 from model.hldl import HLDL, Batch, PredictorSettings
 from model.nodes import SPARE, Nodes, Spares, common_nodes, paths
 from model.predictor import Basis, Predictor
@@ -26,7 +25,6 @@ MAX_VALIDATION = 4_000
 ROWS_PER_EPOCH = 50_000
 _BATCH = 256
 _STEPS = 16  # in an epoch at least, by smaller batches where there are few cases
-_CALIBRATED = 20  # the highest degrees of each level and case, which are the ones that users read
 _QUICK_RATE = 2e-2
 _DAY = 86_400
 
@@ -180,8 +178,7 @@ def fit_predictor(data: Prepared, settings: PredictorSettings, progress: Progres
         progress=progress,
         device=device,
     )
-    network.cpu()
-    return Predictor(data.features, data.nodes, network, _calibrate(network, data), data.basis, curve)
+    return Predictor(data.features, data.nodes, network.cpu(), data.basis, curve)
 
 
 def _optimizer(network: HLDL, steps: float) -> torch.optim.Optimizer:
@@ -209,20 +206,3 @@ def _prior(data: Prepared) -> Tensor:
         share[end - SPARE : end] = listed[end - SPARE : end] = 0
     floor = 0.1 / totals.sum()
     return torch.stack([torch.tensor(share + floor).log(), torch.tensor(listed + floor).logit(1e-7)])
-
-
-@torch.no_grad()
-def _calibrate(network: HLDL, data: Prepared) -> Floats:
-    nodes = data.nodes
-    found: list[list[Floats]] = [[] for _ in nodes.sizes]
-    for batch, d in data.validation_batches("cpu"):
-        output = network(batch)
-        degree, mentioned = network.degrees(output), np.zeros(d.shape, bool)
-        mentioned[batch.cases, batch.nodes] = True
-        rows = np.concatenate([terms(output.logit_g.numpy(), degree.numpy(), mentioned), d.numpy()[None]])
-        for level, end, size in zip(found, nodes.ends, nodes.sizes, strict=True):
-            top = degree[:, end - size : end].topk(_CALIBRATED).indices + (end - size)
-            case = torch.arange(len(d))[:, None].expand_as(top)
-            is_open = ~output.closed[case, top]
-            level.append(rows[:, case[is_open].numpy(), top[is_open].numpy()])
-    return np.stack([fit_calibration(rows[:-1], rows[-1] > 0) for rows in (np.hstack(level) for level in found)])

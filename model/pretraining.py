@@ -12,7 +12,7 @@ from ehr.encounter import Encounter
 from ehr.terminology import Terminology
 from model.features import Features
 from model.history import as_input
-from model.hldl import CLOSED, HLDL
+from model.hldl import HLDL
 from model.nodes import Nodes, paths
 from model.training import Progress, Schedule, fit
 
@@ -36,7 +36,7 @@ def pretrain(
     hidden = torch.tensor([(nodes.systems[path[0]], nodes.column[path] - first) for _, path in examples])
     head = nn.Parameter(torch.zeros(network.sizes[-1], settings.embedding))
     learner = nn.ParameterList([network.embedding, head]).to(device)
-    prior = torch.where(network.closed, CLOSED, network.prior[0])[:, first:]  # systems x categories
+    prior = (network.prior[0] + network.closed)[:, first:]  # systems x categories
 
     def loss(rows: Tensor) -> Tensor:
         system, category = hidden[rows].to(device).unbind(1)

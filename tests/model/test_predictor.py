@@ -3,6 +3,7 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import numpy as np
 import orjson
 import pytest
 from hypothesis import given
@@ -12,6 +13,7 @@ from ehr.errors import NearcaseError
 from ehr.synthetic import generate
 from ehr.terminology import Concept, Terminology
 from model.baselines import categories, frequency, history_and_frequency
+from model.calibration import calibration_error, reliability
 from model.history import WINDOW, by_patient
 from model.hldl import PUBLISHED, PredictorSettings
 from model.metrics import PredictionTruth, prediction_scores
@@ -70,6 +72,16 @@ def scores(predictor, train, test):
 def test_it_beats_the_patients_own_history(predictor):
     found = scores(predictor, generate(400), generate(250, seed=1))
     assert all(found["model"][metric] > found["history"][metric] + 0.05 for metric in found["model"])
+
+
+def test_its_probabilities_come_true(predictor):
+    forecasts = [
+        (diagnosis["probability"], diagnosis["code"] in categories(own[place], TERMS))
+        for own in by_patient(generate(300, seed=2))
+        for place in range(1, len(own))
+        for diagnosis in predict(predictor, own[:place], 10)["levels"]["category"]
+    ]
+    assert calibration_error(reliability(*np.array(forecasts).T)) < 0.03
 
 
 def test_with_no_signal_it_is_no_worse_than_frequency():
