@@ -5,9 +5,7 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack, suppress
-
-from filelock import Timeout
+from contextlib import ExitStack
 
 from app import reindex, snapshots
 from app.service import Service
@@ -46,8 +44,9 @@ def start_reindex(service: Service, model_id: str | None) -> tuple[str, str]:
 
 def fold(service: Service) -> None:
     """Folds the recent changes into a new snapshot, unless another process is building one."""
-    with suppress(Timeout), snapshots.lock(service, timeout=0):
-        _in_child(service)
+    with snapshots.lock(service, wait=False) as held:
+        if held:
+            _in_child(service)
 
 
 def _end_with_parent() -> None:
@@ -63,7 +62,7 @@ def main(model_id: str | None = None) -> None:
         if model_id:
             reindex.run(service, model_id)
         else:
-            snapshots.rebuild(service)
+            snapshots.fold(service)
     except (NearcaseError, OSError) as error:
         print(error)
         sys.exit(1)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from index.rows import Rows
 
 AGE, START = 0, 1  # the columns of `Rows.values`
+VALUES = 2
 _HEAD = 4  # words before the terms: tie, patient, age, start
 
 

@@ -1,6 +1,5 @@
 """What a request sees: one model, its index and the overall figures, all at one revision."""
 
-import shutil
 import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,12 +11,13 @@ from app import facets, snapshots
 from app.encoding import shape_of
 from app.overall import Overall
 from app.service import NO_MODEL, Service
+from app.snapshots import Stored
 from app.store import encodings, revisions, tallies
 from app.store.revisions import State
 from ehr.errors import NearcaseError
 from ehr.terminology import Terminology
 from index.search import Index
-from index.snapshot import DamagedSnapshot, Snapshot
+from index.snapshot import DamagedSnapshot
 from model.file import Model
 
 MAX_BACKLOG = 10  # times `fold_after`: more changes than this are not worth holding in each worker's memory
@@ -28,7 +28,7 @@ class Live:
     state: State
     model: Model | None
     index: Index | None
-    snapshot: snapshots.Stored | None
+    snapshot: Stored | None
     terminology: Terminology
     overall: Overall
 
@@ -39,10 +39,10 @@ class Live:
 
 
 class _NoSnapshot(Exception):
-    """No snapshot can be used. `passed_over` is the newest, which is damaged or too far behind."""
+    """There is no snapshot, or the newest is too far behind, or is `damaged`."""
 
-    def __init__(self, passed_over: Path | None = None) -> None:
-        self.passed_over = passed_over
+    def __init__(self, damaged: Stored | None = None) -> None:
+        self.damaged = damaged
 
 
 class Follower:
@@ -78,9 +78,8 @@ class Follower:
                     try:
                         return self._read(old)
                     except _NoSnapshot as lack:
-                        if lack.passed_over:
-                            shutil.rmtree(lack.passed_over, ignore_errors=True)
-                        snapshots.rebuild(self.service)
+                        snapshots.discard(lack.damaged and lack.damaged.place)
+                        snapshots.fold(self.service)
 
     def _read(self, old: Live | None) -> Live:
         with self.service.database.reading() as connection:
@@ -88,7 +87,7 @@ class Follower:
             if old and not revisions.published(connection, [old.state.write_id]):
                 old = None  # the database has been restored to another history
             model = self.service.model(now.model_id) if now.model_id else None
-            index, snapshot = self._index(connection, model, old) if model and model.retriever else (None, None)
+            index, snapshot = self._index(connection, model, now, old) if model and model.retriever else (None, None)
             terminology = self.service.terminology(now.terminology)
             if old and (old.state.terminology, old.state.reindexed) == (now.terminology, now.reindexed):
                 overall = old.overall.updated(tallies.since(connection, old.state.revision), terminology)
@@ -96,28 +95,22 @@ class Follower:
                 overall = Overall().updated(tallies.since(connection, 0), terminology)
         return Live(now, model, index, snapshot, terminology.with_titles(overall.titles), overall)
 
-    def _index(self, connection: Connection, model: Model, old: Live | None) -> tuple[Index, snapshots.Stored | None]:
-        settings = self.service.settings
+    def _index(self, connection: Connection, model: Model, now: State, old: Live | None) -> tuple[Index, Stored | None]:
+        fold_after = self.service.settings.fold_after
 
         def caught_up(index: Index, revision: int, besides: int = snapshots.NO_DRAFT) -> Index:
-            added, removed = encodings.changes(connection, model.id, revision, besides)
-            return index.apply(facets.unpack(added, shape_of(model.retriever)), np.array(removed, np.int64))
+            added = facets.unpack(encodings.changes(connection, model.id, revision, besides), shape_of(model.retriever))
+            return index.apply(added, np.array(encodings.removed(connection, revision, now.revision), np.int64))
 
-        same_model = old and old.state.model_id == model.id
-        if (
-            old
-            and same_model
-            and old.index is not None
-            and revisions.added_since(connection, old.state.revision) <= settings.fold_after
-        ):
-            return caught_up(old.index, old.state.revision), old.snapshot
+        # After a re-index a mapped file still answers rightly, until upkeep replaces it. A dropped table does not.
+        if old and old.snapshot and old.index is not None and old.state.model_id == model.id:
+            lasts = isinstance(old.snapshot.place, Path) or old.state.reindexed == now.reindexed
+            if lasts and revisions.added_since(connection, old.state.revision) <= fold_after:
+                return caught_up(old.index, old.state.revision), old.snapshot
         stored = snapshots.newest(self.service, connection, model.id)
-        if not stored:
+        if not stored or revisions.added_since(connection, stored.revision, stored.draft) > MAX_BACKLOG * fold_after:
             raise _NoSnapshot
-        if revisions.added_since(connection, stored.revision, stored.draft) > MAX_BACKLOG * settings.fold_after:
-            raise _NoSnapshot(stored.folder)
         try:
-            index = Index(Snapshot.open(stored.folder), settings.device)
+            return caught_up(snapshots.open_index(self.service, stored), stored.revision, stored.draft), stored
         except DamagedSnapshot:
-            raise _NoSnapshot(stored.folder) from None
-        return caught_up(index, stored.revision, stored.draft), stored
+            raise _NoSnapshot(stored) from None

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from model.retriever import Query, Retriever
 from numpy.typing import NDArray
 
 from app import facets
@@ -13,6 +12,7 @@ from ehr.encounter import Record
 from index.mask import Where
 from index.search import Index
 from index.shortlist import shortlist
+from model.retriever import Query, Retriever
 
 FIXED_PLACES = 100  # these come from one shortlist, however many patients are asked for
 EVERYONE = Where()
@@ -33,14 +33,18 @@ def index_of(retriever: Retriever, records: Sequence[Record]) -> Index:
     return Index.of(facets.unpack(list(encoded), shape_of(retriever)))
 
 
-def rank(retriever: Retriever, index: Index, query: Query, patients: int, where: Where = EVERYONE) -> Ranking:
+def rank(
+    retriever: Retriever, index: Index, query: Query, patients: int, where: Where = EVERYONE, stored: int | None = None
+) -> Ranking:
+    """`stored` is the number of encounters, for an index that cannot count its own."""
+
     def best(length: int, holding: int, count: int) -> Ranking:
         hits = shortlist(index, query.code, length, holding, where)
         similarities = retriever.similarity(query, hits.vectors, hits.distances)
         places = _best_of_each(similarities, hits.groups, count)
         return Ranking(hits.ids[places], hits.distances[places], similarities[places], hits.groups[places])
 
-    length = retriever.shortlist(len(index))
+    length = retriever.shortlist(len(index) if stored is None else stored)
     first = best(length, FIXED_PLACES, min(patients, FIXED_PLACES))
     if patients <= FIXED_PLACES or len(first.ids) < FIXED_PLACES:
         return first

@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from sqlalchemy import Connection
+
 from app import snapshots
 from app.encoding import encode
 from app.ingest import BULK
@@ -19,29 +21,31 @@ _INTERRUPTED = "The re-index was interrupted. Nothing was lost, and it can be st
 def reindex(service: Service, model_id: str, progress: Callable[[float], None]) -> None:
     """Afterwards no file of this machine's holds a patient who was erased before it began."""
     database, retriever = service.database, service.model(model_id).retriever
-    with database.lock(BULK):
+
+    def add_encodings(connection: Connection, rows: list[int], encoded: list[bytes]) -> None:
+        encodings.add(database, connection, model_id, dict(zip(rows, encoded, strict=True)))
+
+    with database.lock(BULK), snapshots.lock(service):
         writing.discard_drafts(database)
         base = revisions.current(database)
         if retriever and base.model_id != model_id:
             with database.connected() as reader:
                 last = reading.last_row(reader)
                 for rows, records in encodings.missing(reader, model_id, encodings.written_by(base.revision)):
-                    encoded = dict(zip(rows, encode(retriever, records), strict=True))
+                    encoded = encode(retriever, records)
                     with database.writing() as connection:
                         revisions.locked(connection)
-                        encodings.add(database, connection, model_id, encoded)
+                        add_encodings(connection, rows, encoded)
                     progress(0.7 * min(1, rows[-1] / last))
-        with snapshots.lock(service):
-            snapshots.build(service, model_id, base, progress=lambda share: progress(0.7 + 0.2 * share))
-            with database.writing() as connection:
-                now = revisions.locked(connection)
-                meanwhile = encodings.written_since(base.revision)
-                for rows, records in encodings.missing(connection, model_id, meanwhile) if retriever else ():
-                    encoded = dict(zip(rows, encode(retriever, records), strict=True))
-                    encodings.add(database, connection, model_id, encoded)
-                tallies.drop_zeros(connection)
-                revisions.advance(connection, now, model_id=model_id, reindexed=base.revision)
-            snapshots.prune(service)
+        snapshots.build(service, model_id, base, afresh=True, progress=lambda share: progress(0.7 + 0.2 * share))
+        with database.writing() as connection:
+            now = revisions.locked(connection)
+            if retriever:
+                for rows, records in encodings.missing(connection, model_id, encodings.written_since(base.revision)):
+                    add_encodings(connection, rows, encode(retriever, records))
+            tallies.drop_zeros(connection)
+            revisions.advance(connection, now, model_id=model_id, reindexed=base.revision)
+        snapshots.prune(service)
         revisions.scrub(database)
 
 

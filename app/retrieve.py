@@ -34,7 +34,7 @@ def retrieve(database: Database, live: Live, query: RetrieveQuery, event: Event)
         raise NearcaseError("nothing_usable", detail, given)
     where, about_filter = filters.interpret(query.get("filter", {}), own, live)
     k, size = query.get("k", 10), query.get("cohort", 50)
-    ranking = rank(retriever, live.index, asked, max(k, size), where)
+    ranking = rank(retriever, live.index, asked, max(k, size), where, live.overall.encounters)
     records = reading.by_rows(database, ranking.ids.tolist())
     event.patients += [record["patient_id"] for record in records[:k]]
 

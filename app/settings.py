@@ -20,6 +20,7 @@ class Settings(BaseSettings):
     database_url: str | None = Field(default=None, repr=False)
     redis_url: str | None = Field(default=None, repr=False, pattern=r"^(redis|rediss|redis\+unix)://")
     device: Literal["cpu", "cuda"] = "cpu"
+    exact_shards: bool = False
     cds_config: Location | None = None
     failed_sign_ins_per_minute: int = Field(default=60, ge=1)
     fold_after: int = Field(default=20_000, ge=1)

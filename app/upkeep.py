@@ -4,6 +4,8 @@ import logging
 import threading
 from contextlib import suppress
 
+import numpy as np
+
 from app import background, snapshots
 from app.live import Follower
 from app.predict import predict
@@ -12,6 +14,7 @@ from app.store import reading
 from app.store.audit import Event
 from app.store.revisions import Stale
 from ehr.errors import NearcaseError
+from index.mask import Where
 
 log = logging.getLogger(__name__)
 INTERVAL, AFTER_FAILURE = 1.0, 10.0
@@ -29,6 +32,14 @@ def warm_up(follower: Follower) -> None:
             predict(database, live, {"history": [record]}, Event("warm-up"))
 
 
+def check_ready(follower: Follower) -> None:
+    """Raises whatever a query would raise through no fault of its own."""
+    live = follower.live()
+    if (retriever := live.require_model().retriever) and live.index is not None:
+        with suppress(Stale):
+            live.index.search(np.zeros(retriever.bits // 8, np.uint8), 1, Where(any_of=((),)))
+
+
 def tend(follower: Follower) -> None:
     """One round. It does at most one step, and the next round sees what that step has changed."""
     service, live = follower.service, follower.live()
@@ -38,6 +49,9 @@ def tend(follower: Follower) -> None:
         newest = snapshots.newest(service, connection, live.state.model_id)
     if newest and newest != live.snapshot:
         follower.reopen()
+        with snapshots.lock(service, wait=False) as held:  # its old files, where the shards have taken over
+            if held and live.snapshot and live.snapshot.place != newest.place:
+                snapshots.discard(live.snapshot.place)
     elif not newest or newest.revision < live.state.reindexed or live.index.changes > service.settings.fold_after:
         background.fold(service)
 

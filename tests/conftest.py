@@ -1,8 +1,11 @@
 import os
 from pathlib import Path
 
+import psycopg
 import pytest
 from hypothesis import settings as hypothesis_settings
+
+from tests.support import servers
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)
 hypothesis_settings.load_profile("seeded")
@@ -30,3 +33,19 @@ def shared(needs):
     folder = Path(os.environ.get("NEARCASE_SHARED", Path(__file__).parents[2] / "shared"))
     needs(folder.is_dir(), f"the public data at {folder}, or at NEARCASE_SHARED")
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres(needs):
+    needs(servers.program("initdb"), "PostgreSQL")
+    with servers.Postgres("-c", "fsync=off", "-c", "max_connections=300") as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shards(needs, postgres):
+    """Two more servers, where pgvector is installed."""
+    with psycopg.connect(postgres.url()) as connection:
+        needs(connection.execute("SELECT FROM pg_available_extensions WHERE name = 'vector'").rowcount, "pgvector")
+    with servers.Postgres("-c", "fsync=off") as one, servers.Postgres("-c", "fsync=off") as other:
+        yield one, other

@@ -34,7 +34,6 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None) -
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        upkeep.warm_up(follower)
         stop = threading.Event()
         threading.Thread(target=upkeep.keep, args=(follower, stop), name="upkeep", daemon=True).start()
         if on_ready:
@@ -69,11 +68,8 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None) -
 def worker_app(settings: Settings | None = None, on_ready: Callable[[], None] | None = None) -> FastAPI:
     """The application of a process that does nothing but serve it."""
     torch.set_num_threads(1)  # the cores are for the workers
-
-    def ready() -> None:
-        gc.freeze()  # the collector would otherwise walk torch's modules and the ICD trees in the middle of a query
-        gc.set_threshold(20_000)
-        if on_ready:
-            on_ready()
-
-    return create_app(settings or read_settings(), ready)
+    app = create_app(settings or read_settings(), on_ready)
+    upkeep.warm_up(app.state.follower)
+    gc.freeze()  # the collector would otherwise walk torch's modules and the ICD trees in the middle of a query
+    gc.set_threshold(20_000)
+    return app

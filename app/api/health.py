@@ -5,6 +5,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from typing_extensions import TypedDict
 
 from app.api.problems import problem
+from app.upkeep import check_ready
 from ehr.errors import NearcaseError
 
 router = APIRouter(tags=["health"])
@@ -22,9 +23,9 @@ async def health() -> Status:
 
 @router.get("/readyz", response_model=Status)
 def readiness(request: Request) -> Status | Response:
-    """200 once queries can be answered: the store is there, and a model is active."""
+    """200 once queries can be answered: the store and any shards are there, and a model is active."""
     try:
-        request.app.state.follower.live().require_model()
+        check_ready(request.app.state.follower)
     except NearcaseError as error:
         return problem(error, status=503)
     return {"status": "ready"}

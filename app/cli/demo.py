@@ -42,8 +42,6 @@ def demo(
     """Load, train and serve in a temporary home, and print how to try it."""
     from tempfile import TemporaryDirectory
 
-    from model.retriever import RetrieverSettings
-
     from app.api import server
     from app.cli.data import load_records
     from app.cli.models import train_model
@@ -53,6 +51,7 @@ def demo(
     from ehr import synthetic
     from ehr.readers.source import ReadOptions, Summary, read
     from ehr.terminology import Terminology
+    from model.retriever import RetrieverSettings
 
     server.check_port(HOST, port)
     with TemporaryDirectory(prefix="nearcase-demo-") as home:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli import access, data, demo, models, operate
+from app.cli import access, cluster, data, demo, models, operate
 
 cli = typer.Typer(
     name="nearcase",
@@ -22,6 +22,7 @@ for commands in (demo.commands, data.commands, models.commands, operate.commands
 cli.add_typer(access.keys, name="keys")
 cli.add_typer(models.catalog, name="models")
 cli.add_typer(data.terminology, name="terminology")
+cli.add_typer(cluster.cluster, name="cluster")
 
 
 def _show_version(wanted: bool) -> None:

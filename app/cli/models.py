@@ -10,10 +10,9 @@ import typer
 from app.cli.reading import From, IdentifierSystem, IdPrefix, Mapping, SkipInvalid, Window, read_options
 
 if TYPE_CHECKING:
-    from model.retriever import RetrieverSettings
-
     from app.service import Service
     from model.file import Model
+    from model.retriever import RetrieverSettings
 
 commands = typer.Typer()
 catalog = typer.Typer(help="List, move and activate models.", no_args_is_help=True)
@@ -31,7 +30,7 @@ class Labels(StrEnum):
     procedures = "procedures"
 
 
-def _activate(service: "Service", model_id: str) -> None:
+def switch_to(service: "Service", model_id: str) -> None:
     from app import reindex
     from app.cli.session import progress_bar, say
 
@@ -47,7 +46,7 @@ def _keep(service: "Service", model: "Model", activate: bool) -> None:
 
     add(service, model)
     if activate or not revisions.current(service.database).model_id:
-        _activate(service, model.id)
+        switch_to(service, model.id)
     else:
         say(f"To use it: nearcase models activate {model.id}")
 
@@ -86,10 +85,9 @@ def train(
     activate: Annotated[bool, typer.Option("--activate", help="Switch to it. The first model always is.")] = False,
 ) -> None:
     """Train the encoder and the predictor on the stored encounters, and print the model's id."""
-    from model.retriever import RetrieverSettings
-
     from app.cli.session import audited
     from ehr.codes import normalize
+    from model.retriever import RetrieverSettings
 
     try:
         ignored = tuple(map(normalize, ignore_label or ()))
@@ -188,5 +186,5 @@ def activate_model(model_id: ModelId) -> None:
 
     with audited("models activate") as (service, event):
         event.model = model_id
-        _activate(service, model_id)
+        switch_to(service, model_id)
     print(model_id)

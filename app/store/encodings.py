@@ -32,18 +32,24 @@ def written_since(revision: int, besides: int = -1) -> ColumnElement[bool]:
     return encounters.c.write_id.in_(select(writes.c.id).where(writes.c.revision > revision, writes.c.id != besides))
 
 
-def up_to(connection: Connection, model_id: str, revision: int, draft: int = -1) -> Iterator[Encoded]:
-    """Pages of the rows at this revision, less any that have gone since, and with those of an unpublished write."""
-    wanted = _encoded(model_id).where(written_by(revision) | (encounters.c.write_id == draft))
-    for page in pages(connection, wanted):
+def drafted_in(write_id: int) -> ColumnElement[bool]:
+    return encounters.c.write_id == write_id
+
+
+def encoded(connection: Connection, model_id: str, which: ColumnElement[bool]) -> Iterator[Encoded]:
+    """Pages of some rows. Outside a transaction, a row that goes meanwhile may be left out: it has a tombstone."""
+    for page in pages(connection, _encoded(model_id).where(which)):
         yield [(row, facets, encoding) for row, facets, encoding in page]
 
 
-def changes(connection: Connection, model_id: str, revision: int, besides: int = -1) -> tuple[Encoded, Sequence[int]]:
-    """The rows added since this revision that are still there, and the ids of those removed."""
+def changes(connection: Connection, model_id: str, revision: int, besides: int) -> Encoded:
+    """The rows added since this revision that are still there."""
     added = connection.execute(_encoded(model_id).where(written_since(revision, besides)))
-    removed = connection.scalars(select(tombstones.c.row_id).where(tombstones.c.revision > revision)).all()
-    return [(row, facets, encoding) for row, facets, encoding in added], removed
+    return [(row, facets, encoding) for row, facets, encoding in added]
+
+
+def removed(connection: Connection, after: int, until: int) -> list[int]:
+    return list(connection.scalars(select(tombstones.c.row_id).where(tombstones.c.revision.between(after + 1, until))))
 
 
 def missing(

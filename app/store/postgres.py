@@ -9,9 +9,7 @@ from sqlalchemy import ARRAY, URL, ColumnElement, Connection, Table, any_, bindp
 
 from app.store.database import ENGINE_OPTIONS, Database
 from app.store.hashing import stable_key
-
-# Unless the URL says otherwise, a server that has gone silent is noticed in seconds.
-_DEFAULTS = {"connect_timeout": "3", "tcp_user_timeout": "15000", "keepalives_idle": "5", "keepalives_interval": "2"}
+from index.libpq import CONNECTION
 
 
 class PostgreSQL(Database):
@@ -21,6 +19,7 @@ class PostgreSQL(Database):
     faults = (
         psycopg.OperationalError,
         psycopg.InterfaceError,
+        psycopg.errors.FeatureNotSupported,  # an extension that the server lacks
         psycopg.errors.InsufficientPrivilege,
         psycopg.errors.ReadOnlySqlTransaction,
         exc.TimeoutError,
@@ -28,7 +27,7 @@ class PostgreSQL(Database):
 
     def __init__(self, url: URL) -> None:
         super().__init__()
-        url = url.set(drivername="postgresql+psycopg", query={**_DEFAULTS, "client_encoding": "utf8", **url.query})
+        url = url.set(drivername="postgresql+psycopg", query={**CONNECTION, "client_encoding": "utf8", **url.query})
         self.engine = create_engine(url, **ENGINE_OPTIONS)
 
     def among(self, column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:

@@ -96,6 +96,26 @@ models = Table(
     Column("file", LargeBinary, nullable=False),
 )
 
+shards = Table(
+    "shards",
+    metadata,
+    Column("server", Text, primary_key=True),  # the foreign server's name
+    Column("url", Text, nullable=False),
+    Column("attached", Boolean, nullable=False),
+)
+
+folds = Table(
+    "folds",
+    metadata,
+    Column("number", Number, primary_key=True, autoincrement=False),
+    Column("generation", Text, nullable=False),
+    Column("servers", Text, nullable=False),
+    Column("model_id", Text, nullable=False),
+    Column("write_id", Number, nullable=False),
+    Column("draft", Number, nullable=False),
+    Column("highest_row", Number, nullable=False),
+)
+
 keys = Table(
     "keys",
     metadata,

@@ -15,7 +15,8 @@ PATIENTS, ENCOUNTERS = st.sampled_from("pqrs"), st.sampled_from("123456")
 WRITES = st.lists(st.tuples(PATIENTS, ENCOUNTERS, st.integers(0, 30)), min_size=1, max_size=3)
 
 
-def random_operations(rig, examples):
+def random_operations(rig, examples, counted=True):
+    """`counted`: whether the index knows how many rows it has, which one on shards does not."""
     runs, steps = itertools.count(), Counter()
     for patient in {record["patient_id"] for record in rig.records}:
         rig.http.delete(f"/patients/{patient}")
@@ -63,7 +64,7 @@ def random_operations(rig, examples):
 
         @rule()
         def fold(self):
-            snapshots.rebuild(rig.service)
+            snapshots.fold(rig.service)
             self.http.app.state.follower.reopen()
 
         @rule()
@@ -79,7 +80,7 @@ def random_operations(rig, examples):
             assert answer["model"] == self.model
             assert sorted(r["patient_id"] for r in found) == sorted({r["patient_id"] for r in self.naive.values()})
             assert all(self.naive[record["encounter_id"]] == record for record in found)
-            assert len(self.http.app.state.follower.live().index) == len(self.naive)
+            assert not counted or len(self.http.app.state.follower.live().index) == len(self.naive)
             for item in answer["cohort"]["medications"]:
                 given = [any(d.startswith(item["code"]) for d in r.get("medications", [])) for r in self.naive.values()]
                 assert item["overall"] == sum(given) / len(given)

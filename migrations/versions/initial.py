@@ -91,6 +91,13 @@ def create_records() -> None:
         *required(sa.Text, "card"),
         *required(sa.LargeBinary, "file"),
     )
+    op.create_table("shards", key("server", sa.Text), *required(sa.Text, "url"), *required(sa.Boolean, "attached"))
+    op.create_table(
+        "folds",
+        key("number"),
+        *required(sa.Text, "generation", "servers", "model_id"),
+        *required(Number, "write_id", "draft", "highest_row"),
+    )
     op.create_table(
         "keys",
         key("digest", sa.Text),

@@ -24,13 +24,6 @@ def other_model(records):
     return train_on(records, bits=32, seed=1)
 
 
-@pytest.fixture(scope="session")
-def postgres(needs):
-    needs(servers.program("initdb"), "PostgreSQL")
-    with servers.Postgres("-c", "fsync=off", "-c", "max_connections=300") as server:
-        yield server
-
-
 @pytest.fixture
 def redis(needs):
     needs(servers.program("redis-server"), "Redis")

@@ -1,0 +1,60 @@
+"""The shards that are attached to the main database, and the record of what has been folded into them."""
+
+from typing import NamedTuple
+
+from sqlalchemy import Connection, delete, insert, select
+
+from app.store.tables import folds, shards
+
+
+class Fold(NamedTuple):
+    """One state of a generation: the table of that name on each of `servers`, which are separated by spaces."""
+
+    number: int
+    generation: str
+    servers: str
+    model_id: str
+    write_id: int
+    draft: int
+    highest_row: int
+
+    @property
+    def tables(self) -> list[str]:
+        """Its foreign tables, on the main database."""
+        return [f"{self.generation}_{number}" for number in range(len(self.servers.split()))]
+
+
+def attached(connection: Connection) -> list[str]:
+    return list(connection.scalars(select(shards.c.server).where(shards.c.attached).order_by(shards.c.server)))
+
+
+def urls(connection: Connection) -> dict[str, str]:
+    """By server, with those that have been detached and not yet cleared."""
+    return {row.server: row.url for row in connection.execute(select(shards))}
+
+
+def forget_server(connection: Connection, server: str) -> None:
+    connection.exec_driver_sql(f"DROP SERVER IF EXISTS {server} CASCADE")
+    connection.execute(delete(shards).where(shards.c.server == server))
+
+
+def listed(connection: Connection) -> list[Fold]:
+    return [Fold(*row) for row in connection.execute(select(folds).order_by(folds.c.number))]
+
+
+def record(connection: Connection, fold: Fold) -> None:
+    connection.exec_driver_sql(f"ANALYZE {', '.join(f'{table} (fold)' for table in fold.tables)}")  # for their sizes
+    connection.execute(insert(folds).values(fold._asdict()))
+
+
+def link(connection: Connection, fold: Fold, columns: str) -> None:
+    """Makes a generation's tables readable from the main database."""
+    for table, server in zip(fold.tables, fold.servers.split(), strict=True):
+        options = f"SERVER {server} OPTIONS (table_name '{fold.generation}')"
+        connection.exec_driver_sql(f"CREATE FOREIGN TABLE {table} ({columns}) {options}")
+
+
+def forget(connection: Connection, fold: Fold, generation_too: bool) -> None:
+    connection.execute(delete(folds).where(folds.c.number == fold.number))
+    if generation_too:
+        connection.exec_driver_sql(f"DROP FOREIGN TABLE IF EXISTS {', '.join(fold.tables)}")

@@ -1,0 +1,67 @@
+"""Writes to the shards. Foreign tables allow no index and no bulk copy, so this connects to each shard itself."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+
+import numpy as np
+import psycopg
+
+from index.libpq import CONNECTION
+from index.rows import Rows
+from index.shards import bit_string
+
+Shards = Sequence[psycopg.Connection]
+
+
+def columns(widths: tuple[int, int, int]) -> str:
+    values = "".join(f", value{column} double precision" for column in range(widths[2]))
+    keys = "id bigint, tie bigint, owner bigint, fold bigint"
+    return f"{keys}, code bit({8 * widths[0]}), vector bytea, terms bigint[]{values}"
+
+
+@contextmanager
+def connected(urls: Sequence[str]) -> Iterator[Shards]:
+    with ExitStack() as stack:
+        yield [stack.enter_context(psycopg.connect(url, autocommit=True, **CONNECTION)) for url in urls]  # type: ignore[arg-type]
+
+
+def everywhere(shards: Shards, statement: str) -> None:
+    with ThreadPoolExecutor(len(shards)) as pool:
+        list(pool.map(lambda shard: shard.execute(statement), shards))
+
+
+def _copy(shards: Shards, table: str, fold: int, chunks: Iterable[Rows]) -> None:
+    for rows in chunks:
+        for number, shard in enumerate(shards):
+            mine = rows.keep(rows.ids % len(shards) == number)
+            keys, terms = (
+                np.stack([mine.ids, mine.ties, mine.groups], axis=1).tolist(),
+                list(map(str, mine.terms.tolist())),
+            )
+            facts = zip(
+                keys, mine.codes, mine.vectors, pairwise(mine.offsets.tolist()), mine.values.tolist(), strict=True
+            )
+            with shard.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+                for key, code, vector, (start, end), values in facts:
+                    known = (None if math.isnan(value) else value for value in values)
+                    listed = f"{{{','.join(terms[start:end])}}}"
+                    copy.write_row((*key, fold, bit_string(code.tobytes()), vector.tobytes(), listed, *known))
+
+
+def create(shards: Shards, table: str, widths: tuple[int, int, int], fold: int, chunks: Iterable[Rows]) -> None:
+    """A new generation. Its indexes are built after its rows are in, which is several times faster."""
+    everywhere(shards, f"CREATE EXTENSION IF NOT EXISTS vector; CREATE TABLE {table} ({columns(widths)})")
+    _copy(shards, table, fold, chunks)
+    indexes = ["btree (id)", "brin (fold)", "gin (terms)", "hnsw (code bit_hamming_ops)"]
+    everywhere(shards, "".join(f"CREATE INDEX ON {table} USING {index}; " for index in indexes) + f"ANALYZE {table}")
+
+
+def fold_in(shards: Shards, table: str, last: int, fold: int, added: Iterable[Rows], removed: Sequence[int]) -> None:
+    """Searches ignore the new rows until they are told of `fold`. What an unfinished fold left is cleared first."""
+    everywhere(shards, f"DELETE FROM {table} WHERE fold > {last}")
+    _copy(shards, table, fold, added)
+    for shard in shards:
+        shard.execute(f"DELETE FROM {table} WHERE id = ANY(%s::bigint[])", [list(removed)])

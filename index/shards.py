@@ -1,0 +1,95 @@
+"""A snapshot that lives on PostgreSQL shards, and is searched through `postgres_fdw`.
+
+Row i is on shard `i % shards`. The SQL holds nothing but numbers and names made here.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+
+from index.mask import Where
+from index.query import Query
+from index.rows import Hits, Ints
+
+COLUMNS = "id, tie, owner, vector"
+# With more than this many rows wanted from one shard, pgvector's search is no faster than a scan.
+MAX_APPROXIMATE = 4_000
+
+
+def bit_string(code: bytes) -> str:
+    return f"x{code.hex()}"
+
+
+def _conditions(where: Where) -> list[str]:
+    def overlaps(terms: Sequence[int]) -> str:
+        return f"terms && '{{{','.join(str(int(term)) for term in terms)}}}'::bigint[]"
+
+    found = [overlaps(terms) for terms in where.any_of]
+    found += [f"NOT {overlaps(where.none_of)}"] if where.none_of else []
+    for column, low, high in where.ranges:  # PostgreSQL puts NaN above all numbers, so a missing value is NULL
+        between = f"value{int(column)} BETWEEN '{float(low)!r}' AND '{float(high)!r}'"
+        found.append("false" if math.isnan(low) or math.isnan(high) else between)
+    return found + ([] if where.not_group is None else [f"owner <> '{int(where.not_group)}'"])
+
+
+@dataclass(frozen=True, eq=False)
+class ShardSnapshot:
+    """The rows that folds up to `fold` have put into `tables`, the foreign tables of one generation."""
+
+    run: Callable[[str], Sequence[Sequence[Any]]]  # on the main database
+    tables: Sequence[str]
+    fold: int
+    widths: tuple[int, int, int]
+    highest_id: int
+    exact: bool
+    removed: Ints = field(default_factory=lambda: np.empty(0, np.int64))
+
+    def __len__(self) -> int:
+        """An upper bound, since counting would take a scan of every shard."""
+        return self.highest_id + 1 - len(self.removed)
+
+    def on(self, device: str) -> Self:
+        return self
+
+    def without(self, ids: Ints) -> Self:
+        return replace(self, removed=np.union1d(self.removed, ids[(ids >= 0) & (ids <= self.highest_id)]))
+
+    def statement(self, query: Query, limits: dict[int, int], exact: bool) -> str:
+        """PostgreSQL sends no LIMIT through a partitioned parent. It does send each of these, and all at once."""
+        distance = f"code <~> '{bit_string(query.words.tobytes()[: self.widths[0]])}'"
+        # Adding 0 hides the distance from the HNSW index, which the planner would use even before a second key.
+        distance, order = (f"({distance}) + 0", "1, tie") if exact else (distance, "1")
+        # The main database sends the LIMIT only if it expects more rows than that. It cannot see through the OR, so it
+        # always does. A shard is given the value, and plans for the filter alone.
+        passing = " AND ".join([f"fold <= {self.fold}", *_conditions(query.where)]) + " OR (SELECT false)"
+        return " UNION ALL ".join(
+            f"(SELECT {distance}, {COLUMNS} FROM {self.tables[shard]} WHERE {passing} ORDER BY {order} LIMIT {limit})"
+            for shard, limit in limits.items()
+        )
+
+    def search(self, query: Query, n: int) -> Hits:
+        """Removed rows are dropped here, not sent along. A shard that is left with too few is asked again."""
+        n, shards = min(n, len(self)), len(self.tables)
+        limits = dict.fromkeys(range(shards) if n > 0 else (), n + min(len(self.removed), 16 + n // 8))
+        exact, found = self.exact or n > MAX_APPROXIMATE, []
+        while limits:
+            rows = self.run(self.statement(query, limits, exact))
+            ids = np.array([row[1] for row in rows], np.int64)
+            alive = ~np.isin(ids, self.removed)
+            given, kept = (np.bincount(some % shards, minlength=shards) for some in (ids, ids[alive]))
+            # HNSW gives up after a fixed effort, so under a narrow filter a short list does not mean the end.
+            limits = {
+                shard: limit * (1 + (given[shard] == limit))
+                for shard, limit in limits.items()
+                if kept[shard] < n and (given[shard] == limit or not exact)
+            }
+            found += [rows[place] for place in np.flatnonzero(alive & ~np.isin(ids % shards, list(limits))).tolist()]
+            exact = True
+        distances, ids, ties, groups, vectors = zip(*found, strict=True) if found else ((),) * 5
+        keys = np.array([list(map(int, distances)), ties, ids, groups], np.int64)
+        first = np.lexsort(keys[1::-1])[: max(n, 0)]
+        table = np.frombuffer(b"".join(vectors), np.uint8).reshape(len(found), self.widths[1])
+        return Hits(np.ascontiguousarray(keys[:, first]), table[first])
