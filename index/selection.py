@@ -161,7 +161,7 @@ def _select(
         while chosen < 0 and waits < enough and (turn < queued or more):
             if turn == queued:
                 queued, more = _next_round(plan, block_count, rank, rank + width, ceiling, queue)
-                turn, rank, width = ZERO, rank + width + 1, width + 1
+                turn, rank, width = ZERO, rank + width + 1, 2 * width + 1
                 continue
             candidate = queue[turn]
             prefetch(mask, queue[turn + _AHEAD] * LINE_WORDS)
