@@ -46,7 +46,8 @@ def race(ours: Search, peer: Search, queries: np.ndarray, exact: bool = True) ->
     peer_time, peer_answers = timed(peer, queries)
     if exact and not all(map(np.array_equal, our_answers, peer_answers)):
         raise SystemExit("The peer found other distances")
-    return f"{peer_time / our_time:.1f}x ({our_time:.3g} against {peer_time:.3g} ms)"
+    times = (np.format_float_positional(ms, 3, fractional=False, trim="-") for ms in (our_time, peer_time))
+    return f"{peer_time / our_time:.1f}x ({' against '.join(times)} ms)"
 
 
 def make_rows(codes: np.ndarray, ages: np.ndarray, terms: np.ndarray, term_counts: np.ndarray) -> Rows:
