@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numba import njit
 from numpy.typing import NDArray
 
 from ehr.encounter import Encounter, Record, in_order
 from model.bags import Bags
-from model.hldl import MENTION, Batch
+from model.hldl import CONTEXT, MENTION, Batch
 
 WINDOW = 20  # encounters, beyond which one would have under 0.3% of the weight
 DECAY = 0.8
-_WEIGHT = (DECAY ** np.arange(WINDOW)).astype(np.float32)
-_TOTAL = _WEIGHT.cumsum()
 
 Integers = NDArray[np.int64]
+Small = NDArray[np.int32]
 Floats = NDArray[np.float32]
 Patient = list[Record]  # in time order
 
@@ -52,12 +52,13 @@ class Listings:
             ends.append(len(values) // 4)
         self.values: Floats = np.frombuffer(values, np.float32).reshape(-1, 4)  # column, system, degree, principal
         self.ends = np.array(ends)
-        self.lengths = self.ends[1:] - self.ends[:-1]
 
     def take(self, encounters: Integers) -> tuple[Integers, Floats]:
         """For each node of these encounters, its encounter's place among them; and the values, 4 x nodes."""
-        source, step = _runs(self.lengths[encounters])
-        return source, self.values.take(self.ends[encounters][source] + step, 0).T
+        lengths = np.diff(self.ends)[encounters]
+        source = np.arange(len(lengths)).repeat(lengths)
+        shift = self.ends[encounters + 1] - lengths.cumsum()
+        return source, self.values[np.arange(len(source)) + shift[source]].T
 
 
 class Table(NamedTuple):
@@ -77,33 +78,55 @@ class Cases(NamedTuple):
         return Cases(*(column[cases] for column in self))
 
 
-def _runs(lengths: Integers) -> tuple[Integers, Integers]:
-    """For runs of these lengths laid end to end: each element's run, and its place in that run."""
-    run = np.arange(len(lengths)).repeat(lengths)
-    return run, np.arange(len(run)) - (lengths.cumsum() - lengths)[run]
-
-
 def histories(table: Table, cases: Cases, width: int) -> Batch:
     """The network's input, for an output of `width` columns."""
-    case, lag = _runs(cases.length)
-    encounters = cases.target[case] + cases.step[case] * (lag + 1)
-    recency = _WEIGHT[lag] / _TOTAL[cases.length - 1][case]
-    context = np.array([np.log(cases.length), cases.step > 0], np.float32).T
+    tokens, rest = _gather(*table.tokens, table.nodes.values, table.nodes.ends, *cases, width)
+    return Batch(Bags(*tokens), torch.from_numpy(cases.system), *map(torch.from_numpy, rest))
 
-    columns, weights, ends = table.tokens.take(torch.from_numpy(encounters))
-    starts = np.concatenate([[0], cases.length.cumsum()])
-    tokens = Bags(columns, weights * recency.repeat(ends[1:] - ends[:-1]), ends[starts])
 
-    source, listed = table.nodes.take(encounters)
-    wanted = listed[1] == cases.system[case[source]]
-    source, listed = source[wanted], listed[:, wanted]
-    keys, mention = np.unique(case[source] * width + listed[0].astype(np.int64), return_inverse=True)
-    listed[1] = 1
-    facts = np.concatenate([listed[1:2], listed[1:] * (lag[source] == 0), listed[1:] * recency[source]])
-    mentions = np.zeros((len(keys), MENTION), np.float32)
-    np.add.at(mentions.reshape(-1), (mention * MENTION + np.arange(MENTION)[:, None]).ravel(), facts.ravel())
-    mentions[:, 0] = np.log(mentions[:, 0])
-    return Batch(tokens, *map(torch.from_numpy, (context, cases.system, *np.divmod(keys, width), mentions)))
+@njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _gather(
+    columns: Small, weights: Floats, token_ends: Small, listed: Floats, listed_ends: Integers,
+    target: Integers, length: Integers, step: Integers, system: Integers, width: int,
+) -> tuple[tuple[Small, Floats, Small], tuple[Floats, Integers, Integers, Floats, Floats]]:  # fmt: skip
+    t = m = 0
+    for case in range(len(target)):
+        first = target[case] + 1 if step[case] > 0 else target[case] - length[case]
+        t += token_ends[first + length[case]] - token_ends[first]
+        m += listed_ends[first + length[case]] - listed_ends[first]
+    tokens, token_weights, ends = np.empty(t, np.int32), np.empty(t, np.float32), np.zeros(len(target) + 1, np.int32)
+    context = np.empty((len(target), CONTEXT), np.float32)
+    cases, nodes = np.empty(m, np.int64), np.empty(m, np.int64)
+    facts, repeated = np.zeros((m, MENTION), np.float32), np.empty((m, 2), np.float32)
+    mention_of = np.full(width, -1)
+
+    t = m = 0
+    for case in range(len(target)):
+        start = m
+        for lag in range(length[case]):
+            encounter = target[case] + step[case] * (lag + 1)
+            recency = DECAY**lag * (1 - DECAY) / (1 - DECAY ** length[case])  # these sum to 1
+            for place in range(token_ends[encounter], token_ends[encounter + 1]):
+                tokens[t], token_weights[t] = columns[place], recency * weights[place]
+                t += 1
+            for place in range(listed_ends[encounter], listed_ends[encounter + 1]):
+                if listed[place, 1] == system[case]:
+                    node = int(listed[place, 0])
+                    if mention_of[node] < start:
+                        mention_of[node], cases[m], nodes[m] = m, case, node
+                        m += 1
+                    own = facts[mention_of[node]]
+                    own[0] += 1
+                    for number, value in enumerate((np.float32(1), listed[place, 2], listed[place, 3])):
+                        own[1 + number] += value * (lag == 0)
+                        own[4 + number] += value * recency
+        ends[case + 1] = t
+        context[case, 0], context[case, 1] = np.log(length[case]), step[case] > 0
+        for mention in range(start, m):
+            own = facts[mention]
+            own[0], own[7], own[8] = np.log(own[0]), context[case, 0], context[case, 1]
+            repeated[mention, 0], repeated[mention, 1] = np.log(own[5]) - 1, np.log(own[4]) - 1
+    return (tokens, token_weights, ends), (context, cases[:m], nodes[:m], facts[:m], repeated[:m])
 
 
 def targets(table: Table, cases: Cases, width: int) -> torch.Tensor:

@@ -13,7 +13,8 @@ from torch.nn import functional as F
 from model.bags import Bags, thinned
 
 CONTEXT = 2  # the log of the history's length, and whether it is read backwards
-MENTION = 7  # the log count; then listed, degree and principal in the latest encounter; then those over the history
+# The log count; listed, degree and principal in the latest encounter; the same over the history; and the context.
+MENTION = 7 + CONTEXT
 CLOSED = -1e4  # the logit of a node that cannot be the answer
 _RECURRENCE = 32
 
@@ -66,11 +67,12 @@ PUBLISHED = PredictorSettings(
 
 class Batch(NamedTuple):
     tokens: Bags  # B rows: the history's encounters added up, the later the weightier
-    context: Tensor  # B x CONTEXT
     system: Tensor  # B, the code system to answer in
+    context: Tensor  # B x CONTEXT
     cases: Tensor  # M
     nodes: Tensor  # M
     mentions: Tensor  # M x MENTION
+    repeated: Tensor  # M x 2, the logits for p and g of merely repeating the history
 
     def to(self, device: str) -> "Batch":
         return Batch(self.tokens, *(tensor.to(device) for tensor in self[1:]))
@@ -88,6 +90,12 @@ class Output(NamedTuple):
     logit_g: Tensor  # B x N, the global head
 
 
+class Linear(nn.Linear):
+    """Called with no look for hooks, which for one patient takes about as long as the layer does."""
+
+    __call__ = nn.Linear.forward
+
+
 class HLDL(nn.Module):
     parent: Tensor
     closed: Tensor
@@ -102,10 +110,10 @@ class HLDL(nn.Module):
         x, h, n = settings.embedding, settings.width, sum(tree.sizes)
         self.embedding = nn.Parameter(0.05 * torch.randn(tokens, x))
         self.context = nn.Parameter(torch.zeros(CONTEXT, x))
-        self.W = nn.ModuleList([nn.Linear(x, h), nn.Linear(h + x, h), nn.Linear(h + x, h)])
-        self.U = nn.ModuleList(nn.Linear(h, h) for _ in tree.sizes)
-        self.V = nn.ModuleList(nn.Linear(h, size) for size in tree.sizes)
-        self.W_g = nn.Linear(h, n)
+        self.W = nn.ModuleList([Linear(x, h), Linear(h + x, h), Linear(h + x, h)])
+        self.U = nn.ModuleList(Linear(h, h) for _ in tree.sizes)
+        self.V = nn.ModuleList(Linear(h, size) for size in tree.sizes)
+        self.W_g = Linear(h, n)
         # With heads of zero, an untrained network answers with the prior: each node's frequency, for p and for g.
         self.register_buffer("prior", torch.zeros(2, n))
         for head in (*self.V, self.W_g):
@@ -126,7 +134,9 @@ class HLDL(nn.Module):
         logits = (heads + self.prior).add_(self.closed.index_select(0, batch.system).unsqueeze(1))  # B x 2 x N
         if self.settings.recurrence:
             alike = self.alike.take(batch.nodes)
-            found, prior = heads[batch.cases, :, alike], self.prior.index_select(1, alike).T
+            # Plain indexing would add up its gradients in whatever order the threads came.
+            found = heads.mT.flatten(0, 1).index_select(0, alike.add(batch.cases, alpha=len(self.alike)))
+            prior = self.prior.index_select(1, alike).T
             logits[batch.cases, :, batch.nodes] = self.recurrence(batch, alike, found, prior)
         p, g = logits.unbind(1)
         return Output(torch.cat([level.log_softmax(1) for level in torch.split(p, self.sizes, 1)], 1), g)
@@ -160,7 +170,7 @@ class HLDL(nn.Module):
         if self.settings.hierarchy_loss:
             p, blocks, categories = log_p.exp(), self.sizes[0], self.sizes[0] + self.sizes[1]
             for first, ancestor in ((blocks, self.parent), (categories, self.parent[self.parent])):
-                local_loss = local_loss + (p[:, first:] * (1 - p[:, ancestor[first:]])).sum()
+                local_loss = local_loss + (p[:, first:] * (1 - p.index_select(1, ancestor[first:]))).sum()
         return (global_loss + self.settings.tau * local_loss) / len(d)
 
 
@@ -170,13 +180,11 @@ class Recurrence(nn.Module):
     def __init__(self, nodes: int) -> None:
         super().__init__()
         self.node = nn.Parameter(torch.zeros(nodes, _RECURRENCE))  # heart failure recurs, and appendicitis does not
-        self.hidden = nn.Linear(MENTION + CONTEXT + 2, _RECURRENCE)
-        self.chance = nn.Linear(_RECURRENCE, 2)
+        self.hidden = Linear(MENTION + 2, _RECURRENCE)
+        self.chance = Linear(_RECURRENCE, 2)
 
     def forward(self, batch: Batch, nodes: Tensor, logits: Tensor, prior: Tensor) -> Tensor:
         """`logits`, `prior` and the result are M x 2, for p and for g."""
-        context = batch.context.index_select(0, batch.cases)
-        facts = torch.cat([batch.mentions, context, logits[:, :1], prior[:, :1] / 2 + 2], 1)
+        facts = torch.cat([batch.mentions, logits[:, :1], prior[:, :1] / 2 + 2], 1)
         change = self.chance((self.hidden(facts) + self.node.index_select(0, nodes)).relu())
-        # Untrained, it repeats the history: its degrees for p, and how often it was listed for g.
-        return torch.logaddexp(prior + logits, batch.mentions[:, 4:6].flip(1).log() - 1 + change)
+        return torch.logaddexp(prior + logits, batch.repeated + change)

@@ -135,7 +135,7 @@ def _cases(table: Table, patients: Patients) -> Cases:
     lengths = np.array([len(patient) for patient in patients])
     earlier = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
     later = np.repeat(lengths, lengths) - earlier - 1
-    encounter, system = np.arange(len(earlier)).repeat(table.nodes.lengths), table.nodes.values[:, 1].astype(int)
+    encounter, system = np.arange(len(earlier)).repeat(np.diff(table.nodes.ends)), table.nodes.values[:, 1].astype(int)
     systems = system.max(initial=0) + 1
     target, system = np.divmod(np.unique(encounter * systems + system), systems)
     length = np.minimum(np.concatenate([earlier[target], later[target]]), WINDOW)

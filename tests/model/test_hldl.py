@@ -88,7 +88,7 @@ def test_a_history_is_summed_as_a_plain_loop_sums_it(lists, backwards):
     assert len(batch.nodes) == len(expected)
     for column, found in zip(batch.nodes.tolist(), batch.mentions.numpy(), strict=True):
         count, *rest = expected[len(NODES.at[column]) - 1, NODES.at[column][-1]]
-        assert found == pytest.approx([np.log(count), *rest], abs=1e-5)
+        assert found == pytest.approx([np.log(count), *rest, np.log(length), int(backwards)], abs=1e-5)
 
 
 @pytest.mark.parametrize("distributions", [True, False])
