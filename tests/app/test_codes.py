@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 from app import ingest, labels
 from app.settings import Settings
+from app.store import concepts
+from ehr.terminology import Concept
 from tests.support.site import Site, copy_of
 
 TITLES = {"loinc:2160-0": "Créatinine", "atc:B01AB01": "Heparin", "atc:B01AB05": "Enoxaparin"}
@@ -115,3 +117,19 @@ def test_codes_come_and_go_with_their_encounters(clinic):
 def test_any_text_is_answered(clinic, text):
     assert len(found(clinic, text, limit=3)) <= 3
     assert clinic.http.post("/codes/describe", json={"codes": [text]}).json()["items"][0]["label"]
+
+
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_added_concepts_are_found_under_the_field_of_their_system(empty):
+    empty.store(copy_of({"medications": ["atc:C03CA01"], "diagnoses": ["icd10cm:I10"]}, "p"))
+    assert found(empty, "lasix") == []
+    added = [
+        Concept("ndc:1", "Lasix tablet", None, "atc:C03CA01"),
+        Concept("snomed:2", "Lasix rash", None, "icd10cm:L27"),
+    ]
+    concepts.add(empty.service.database, added)
+    assert found(empty, "lasix") == ["ndc:1", "snomed:2"]
+    assert (found(empty, "lasix", field="medications"), found(empty, "lasix", field="diagnoses")) == (
+        ["ndc:1"],
+        ["snomed:2"],
+    )

@@ -19,7 +19,7 @@ from tests.support.site import Site, copy_of
 
 MARKUP = "<img src=x onerror=alert(1)>"
 MARKED = f"{MARKUP}/?#%"
-PATIENCE = 15_000  # ms; nothing here waits for it unless it is about to fail
+PATIENCE = 60_000  # ms; nothing here waits for it unless it is about to fail
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 // Asks both questions about the editor's patient, and lays out the answers.
 
 import { call } from "./api.js";
-import { codesOf, label, learn } from "./codebook.js";
+import { category, codesOf, label, learn } from "./codebook.js";
 import { cohortView } from "./cohort.js";
 import { announce, button, byId, fill, h, onSubmit } from "./dom.js";
 import * as editor from "./editor.js";
@@ -42,6 +42,8 @@ async function similar({ encounter, warnings: before }, options, signal) {
   const shared = neighbors.flatMap((neighbor) => neighbor.shared);
   const summarised = [...shared, ...cohort.medications, ...cohort.outcomes].map((row) => row.code ?? row.name);
   await learn([...records.flatMap(codesOf), ...summarised, ...codesIn(warnings)], signal);
+  const categories = shared.map(({ code }) => category(code));
+  await learn(categories, signal);
   filters.noteTags(records);
   announce(`${counted(neighbors.length, "similar patient")} found`);
   const found = () =>

@@ -55,12 +55,14 @@ function outcomes({ outcomes: all, size }) {
     const { name, kind, n, mean, interval, overall, informative } = outcome;
     const own = { min: Math.min(...extent(outcome)), max: Math.max(...extent(outcome)) * 1.15 };
     const figures = { value: mean, interval, mark: overall, ...(kind === "rate" ? { max: top } : own) };
-    const notes = [kind === "mean" && "mean, on its own scale", n < size && `${n} recorded`].filter(Boolean).join(", ");
+    const notes = [kind === "mean" && "mean, on its own scale", n < size && `${n}\u00a0recorded`]
+      .filter(Boolean)
+      .join(", ");
     const title = [label(name), h("small.notes", {}, !informative && h("span.tag", {}, "Not informative"), " ", notes)];
     return row(informative ? "tr" : "tr.uninformative", title, figures, kind === "rate" ? percent : amount);
   };
   const sorted = [...all].sort((a, b) => (a.kind === "mean") - (b.kind === "mean"));
-  const doubt = "Not informative: in testing, cohorts foretold this no better than the figure for all encounters did.";
+  const doubt = "Not informative: in testing, cohorts foretold this no better than the overall figure.";
   return [
     table("Outcomes", highest > 0 && `0–${percent(top)}`, h("tbody", {}, sorted.map(line))),
     all.some(({ informative }) => !informative) && h("p.muted.small", {}, doubt),

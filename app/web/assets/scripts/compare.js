@@ -16,10 +16,11 @@ function row({ name, ours, theirs, match }) {
   return h(`tr.${match}`, {}, h("th", { scope: "row" }, name), cell(ours), verdict, cell(theirs));
 }
 
-function section(title, rows) {
-  const sorted = rows.sort((a, b) => ORDER.indexOf(a.match) - ORDER.indexOf(b.match));
+const sharedFirst = (rows) => rows.sort((a, b) => ORDER.indexOf(a.match) - ORDER.indexOf(b.match));
+
+function section(title, rows, order = sharedFirst) {
   const head = h("tr", {}, h("th.section", { scope: "rowgroup", colspan: 4 }, title));
-  return rows.length > 0 && h("tbody", {}, head, sorted.map(row));
+  return rows.length > 0 && h("tbody", {}, head, order(rows).map(row));
 }
 
 /** The same code is one row. So are two codes of one category, which each side then names. */
@@ -59,7 +60,7 @@ function tables(asked, { encounter, shared, patient_id: id }) {
   return [
     table(
       "How they presented",
-      section("Person", valueRows("facts", ours, theirs, String)),
+      section("Person", valueRows("facts", ours, theirs, String), Array.from),
       section("Diagnoses", codeRows("diagnoses", asked, encounter)),
       section("Results", valueRows("observations", asked, encounter, label, new Set(shared.map(({ code }) => code)))),
       section("Procedures", codeRows("procedures", asked, encounter)),

@@ -1,17 +1,20 @@
 // The ranked list of similar patients, each with what they have in common with this one.
 
 import { bar } from "./bar.js";
-import { label } from "./codebook.js";
+import { category, label } from "./codebook.js";
 import { compare } from "./compare.js";
 import { button, h } from "./dom.js";
 import { counted, day, person, value } from "./format.js";
 
 const NAMED = 4;
+const LONG = 48; // characters; a longer title gives way to its category's, and stands whole in the side-by-side view
 
 /** Without the words that only a coder needs. In ICD, those in parentheses do not change a title's meaning. */
 function brief(code) {
   const optional = / \([a-z ]+\)(?= )|, (site )?(unspecified|not specified|not elsewhere classified)$/g;
-  return code.startsWith("icd") ? label(code).replace(optional, "") : label(code);
+  if (!code.startsWith("icd")) return label(code);
+  const [own, broader] = [code, category(code)].map((one) => label(one).replace(optional, ""));
+  return own.length > LONG && broader.length < own.length ? broader : own;
 }
 
 function inCommon({ shared, encounter }) {
@@ -24,13 +27,13 @@ function inCommon({ shared, encounter }) {
     ...others
       .slice(0, NAMED)
       .map((code) => (measured(code) ? `${label(code)} (${value(results.get(code))})` : brief(code))),
-    others.length > NAMED && `${others.length - NAMED} more`,
+    others.length > NAMED && `${others.length - NAMED}\u00a0more`,
   ];
   return h(
     "span.common",
     {},
     "Shares ",
-    words.filter(Boolean).map((text) => [h("span", {}, text), " "]),
+    [...new Set(words.filter(Boolean))].map((text) => [h("span", {}, text), " "]),
   );
 }
 

@@ -70,8 +70,10 @@ export async function present(place, make) {
 export const codesIn = (warnings) => warnings.flatMap(({ items }) => items.slice(0, NAMED_ITEMS)).filter(isCode);
 
 export function notices(warnings) {
-  return warnings.map(({ detail, items }) => {
-    if (!items.length) return h("p.notice", {}, sentence(detail));
+  const grave = ({ code }) => code === "no_close_match";
+  return [...warnings.filter(grave), ...warnings.filter((warning) => !grave(warning))].map((warning) => {
+    const { detail, items } = warning;
+    if (!items.length) return h(grave(warning) ? "p.notice.grave" : "p.notice", {}, sentence(detail));
     const named = items.slice(0, NAMED_ITEMS).map((item) => h("li", {}, isCode(item) ? titled(item) : item));
     const rest = items.length > NAMED_ITEMS && h("li", {}, `and ${items.length - NAMED_ITEMS} more`);
     const summary = h("summary", {}, sentence(detail), " ", h("u", {}, counted(items.length, "item")));
