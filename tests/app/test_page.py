@@ -3,10 +3,12 @@
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlencode
 
 import pytest
+import uvicorn
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
@@ -44,9 +46,16 @@ def hospital(browser, tmp_path_factory, records, model):
     with closing(Site(Settings(home=folder / "home"))) as site:
         ingest.store(site.service, [*records, *twins], synthetic.TITLES | {"local:marked": MARKUP})
         site.activate(model)
-        with servers.Server(site.settings, folder / "log") as server:
-            site.url = server.url
-            yield site
+        port = servers.free_port()
+        site.url = f"http://127.0.0.1:{port}"
+        server = uvicorn.Server(uvicorn.Config(site.http.app, port=port, log_config=None, ws="none"))
+        with ThreadPoolExecutor(1) as thread:
+            running = thread.submit(server.run)
+            try:
+                servers.wait_for(lambda: server.started or running.done())
+                yield site
+            finally:
+                server.should_exit = True
 
 
 @pytest.fixture
