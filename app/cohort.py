@@ -1,10 +1,10 @@
 """How the nearest patients were treated and how they did, beside all stored encounters."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from itertools import chain
+from operator import itemgetter
 
 from scipy.special import stdtrit
 
@@ -53,17 +53,17 @@ def summarize(
     records: Sequence[Record], overall: Overall, terminology: Terminology, informative: Mapping[str, bool]
 ) -> Cohort:
     size, stored, amounts, title = len(records), overall.encounters, overall.amounts, terminology.title
-    counts = Counter(chain.from_iterable([treatments(record, terminology) for record in records]))
+    counts = treatments(records, terminology)
     medications: list[Treatment] = [
         {
             "code": code,
             "title": title(code),
-            "count": counts[code],
-            "share": counts[code] / size,
-            "interval": wilson(counts[code], size),
+            "count": count,
+            "share": count / size,
+            "interval": wilson(count, size),
             "overall": amounts["treatments", code, ""] / stored,
         }
-        for code in sorted(sorted(counts), key=counts.__getitem__, reverse=True)
+        for code, count in sorted(sorted(counts.items()), key=itemgetter(1), reverse=True)
     ]
     recorded: dict[str, list[float]] = defaultdict(list)
     for record in records:

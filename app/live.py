@@ -15,6 +15,7 @@ from app.snapshots import Stored
 from app.store import encodings, revisions, tallies
 from app.store.revisions import State
 from ehr.errors import NearcaseError
+from ehr.readers.reading import ReadOptions
 from ehr.terminology import Terminology
 from index.search import Index
 from index.snapshot import DamagedSnapshot
@@ -31,6 +32,7 @@ class Live:
     snapshot: Stored | None
     terminology: Terminology
     overall: Overall
+    bundles: ReadOptions  # how a Bundle's ids become the store's
 
     def require_model(self) -> Model:
         if not self.model:
@@ -93,7 +95,9 @@ class Follower:
                 overall = old.overall.updated(tallies.since(connection, old.state.revision), terminology)
             else:
                 overall = Overall().updated(tallies.since(connection, 0), terminology)
-        return Live(now, model, index, snapshot, terminology.with_titles(overall.titles), overall)
+        settings = self.service.settings
+        bundles = ReadOptions(id_prefix=settings.bundle_id_prefix, identifier_system=settings.bundle_identifier_system)
+        return Live(now, model, index, snapshot, terminology.with_titles(overall.titles), overall, bundles)
 
     def _index(self, connection: Connection, model: Model, now: State, old: Live | None) -> tuple[Index, Stored | None]:
         fold_after = self.service.settings.fold_after

@@ -31,7 +31,7 @@ def predict(database: Database, live: Live, query: PredictQuery, event: Event) -
     history: Sequence[Encounter]
     warnings: list[Notice] = []
     if given == "bundle":
-        history, warnings = bundle_history(query["bundle"], live.terminology)
+        history, warnings = bundle_history(query["bundle"], live.terminology, live.bundles)
     else:
         history = in_order(query["history"]) if given == "history" else reading.patient(database, query["patient_id"])
     event.patients = sorted({encounter["patient_id"] for encounter in history if "patient_id" in encounter})

@@ -59,7 +59,10 @@ def _best_of_each(similarities: NDArray[np.float32], groups: NDArray[np.int64], 
     keys = np.arange(len(groups)) - (similarities.view(np.int32).astype(np.int64) << 32)
     keys.sort()
     order = keys & 0xFFFFFFFF
-    top = groups[order[:count]].tolist()
-    if len(set(top)) == len(top):
-        return order[:count]
-    return order[np.sort(np.unique(groups[order], return_index=True)[1])[:count]]
+    looked = 2 * count
+    while True:
+        places = order[:looked][::-1]
+        best = dict(zip(groups[places].tolist(), range(len(places) - 1, -1, -1), strict=True))  # the last entry wins
+        if len(best) >= count or looked >= len(order):
+            return order[sorted(best.values())[:count]]
+        looked *= 4

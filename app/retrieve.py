@@ -22,7 +22,7 @@ def retrieve(database: Database, live: Live, query: RetrieveQuery, event: Event)
     encounter: Encounter
     warnings: list[Notice] = []
     if given == "bundle":
-        encounter, warnings = bundle_query(query["bundle"], live.terminology)
+        encounter, warnings = bundle_query(query["bundle"], live.terminology, live.bundles)
     else:
         encounter = query["encounter"] if given == "encounter" else reading.encounter(database, query["encounter_id"])
     own = encounter.get("patient_id")

@@ -1,6 +1,7 @@
 """What every use case starts from: the settings, the open store, and the models and terminology read from it."""
 
 from functools import lru_cache
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from app.settings import Settings
@@ -19,7 +20,7 @@ def check_device(settings: Settings) -> None:
     if settings.device == "cuda":
         import torch
 
-        if not torch.cuda.is_available():
+        if not torch.cuda.is_available() or not find_spec("triton"):
             detail = "No CUDA GPU can be used here. Install the GPU build on a machine that has one, or unset this"
             raise NearcaseError("bad_setting", detail, "NEARCASE_DEVICE")
 

@@ -21,6 +21,8 @@ class Settings(BaseSettings):
     redis_url: str | None = Field(default=None, repr=False, pattern=r"^(redis|rediss|redis\+unix)://")
     device: Literal["cpu", "cuda"] = "cpu"
     exact_shards: bool = False
+    bundle_id_prefix: str = ""
+    bundle_identifier_system: str | None = None
     cds_config: Location | None = None
     failed_sign_ins_per_minute: int = Field(default=60, ge=1)
     fold_after: int = Field(default=20_000, ge=1)

@@ -77,6 +77,7 @@ def build(
             _check_history(service, shards, base)
         else:
             shard_writing.create(shards, generation, widths, number, added)
+            shard_writing.index(shards, generation)
         # Each shard notes how far into the store's history its deletes go, before it makes them.
         shard_writing.everywhere(shards, f"COMMENT ON TABLE {generation} IS '{fold.write_id}'")
         if base:

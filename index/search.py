@@ -2,12 +2,13 @@
 
 from copy import copy
 from functools import partial, reduce
+from typing import Protocol, Self
 
 import numpy as np
 
 from index.candidates import merge
 from index.mask import Where
-from index.query import prepare
+from index.query import Query, prepare
 from index.rows import Bytes, Hits, Ints, Rows, concatenate
 from index.scan_cpu import FARTHEST
 from index.segment import Segment
@@ -21,10 +22,25 @@ _SMALLEST = 128
 _EVERYTHING = Where()
 
 
+class Base(Protocol):
+    """A snapshot: a `Segment` in memory or in mapped files, or a `ShardSnapshot`."""
+
+    @property
+    def widths(self) -> tuple[int, int, int]: ...
+
+    def __len__(self) -> int: ...
+
+    def on(self, device: str) -> Self: ...
+
+    def without(self, ids: Ints) -> Self: ...
+
+    def search(self, query: Query, n: int) -> Hits: ...
+
+
 class Index:
     """Exact Hamming search. An index never changes, so any number of threads may share one."""
 
-    def __init__(self, snapshot: Segment, device: str = "cpu") -> None:
+    def __init__(self, snapshot: Base, device: str = "cpu") -> None:
         self._snapshot = snapshot.on(device)
         self._added: tuple[tuple[Rows, Segment], ...] = ()
         self.changes = 0  # rows added, and rows removed, since the snapshot

@@ -36,8 +36,6 @@ def build(rows: Rows, order: Ints, centres: Bytes) -> tuple[Blocks, Postings, Di
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Segment:
-    """`Index` asks a snapshot for no more than `widths`, `len`, `on`, `without` and `search`."""
-
     widths: tuple[int, int, int]
     blocks: Blocks
     postings: Postings

@@ -52,9 +52,12 @@ def _copy(shards: Shards, table: str, fold: int, chunks: Iterable[Rows]) -> None
 
 
 def create(shards: Shards, table: str, widths: tuple[int, int, int], fold: int, chunks: Iterable[Rows]) -> None:
-    """A new generation. Its indexes are built after its rows are in, which is several times faster."""
     everywhere(shards, f"CREATE EXTENSION IF NOT EXISTS vector; CREATE TABLE {table} ({columns(widths)})")
     _copy(shards, table, fold, chunks)
+
+
+def index(shards: Shards, table: str) -> None:
+    """Building these after the rows are in is faster than keeping them up."""
     indexes = ["btree (id)", "brin (fold)", "gin (terms)", "hnsw (code bit_hamming_ops)"]
     everywhere(shards, "".join(f"CREATE INDEX ON {table} USING {index}; " for index in indexes) + f"ANALYZE {table}")
 

@@ -82,7 +82,7 @@ class ShardSnapshot:
             given, kept = (np.bincount(some % shards, minlength=shards) for some in (ids, ids[alive]))
             # HNSW gives up after a fixed effort, so under a narrow filter a short list does not mean the end.
             limits = {
-                shard: limit * (1 + (given[shard] == limit))
+                shard: 2 * limit if given[shard] == limit else limit
                 for shard, limit in limits.items()
                 if kept[shard] < n and (given[shard] == limit or not exact)
             }
@@ -90,6 +90,6 @@ class ShardSnapshot:
             exact = True
         distances, ids, ties, groups, vectors = zip(*found, strict=True) if found else ((),) * 5
         keys = np.array([list(map(int, distances)), ties, ids, groups], np.int64)
-        first = np.lexsort(keys[1::-1])[: max(n, 0)]
+        first = np.lexsort((keys[1], keys[0]))[: max(n, 0)]
         table = np.frombuffer(b"".join(vectors), np.uint8).reshape(len(found), self.widths[1])
         return Hits(np.ascontiguousarray(keys[:, first]), table[first])

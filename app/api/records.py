@@ -33,7 +33,8 @@ def store_encounters(call: WriteCall, body: Annotated[RecordsOrBundle, Body(exam
     warnings: list[Notice] = []
     titles: dict[str, str] = {}
     if isinstance(body, dict) and "resourceType" in body:
-        records, warnings, titles = bundle_records(body, call.live().terminology)
+        live = call.live()
+        records, warnings, titles = bundle_records(body, live.terminology, live.bundles)
         if len(records) > MAX_BATCH:
             raise NearcaseError("invalid_input", f"At most {MAX_BATCH:,} encounters are taken at once")
     else:

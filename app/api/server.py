@@ -11,6 +11,7 @@ from typing import Any
 import uvicorn
 
 from app import logs
+from app.cds.config import read_config
 from app.settings import Settings
 from ehr.errors import NearcaseError
 
@@ -33,6 +34,7 @@ def serve(settings: Settings, host: str, port: int, workers: int, on_ready: Call
 
         uvicorn.run(worker_app(settings, on_ready), **options)
         return
+    read_config(settings.cds_config)  # a worker that cannot start would only be started again
     with TemporaryDirectory(prefix="nearcase-metrics-") as counts:
         # Workers are spawned, not forked, so none inherits a running OpenMP or an open database.
         os.environ.update(settings.environment(), PROMETHEUS_MULTIPROC_DIR=counts)

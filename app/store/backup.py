@@ -54,6 +54,6 @@ def restore(settings: Settings, source: Path) -> None:
             try:
                 migrate(database, copy.name)
             finally:
-                database.engine.dispose()
+                database.close()
         for copy, path in zip(copies[::-1], paths[::-1], strict=True):
             copy.rename(path)

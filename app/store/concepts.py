@@ -34,8 +34,8 @@ def add(database: Database, added: Iterable[Concept]) -> int:
         terminology = Terminology(known.values())
         change = Counter({key: -amount for key, amount, _ in tallies.since(connection, 0) if key[0] == "treatments"})
         for page in reading.everything(connection):
-            classes = (tallies.treatments(orjson.loads(text), terminology) for _, text in page)
-            change.update(("treatments", code, "") for codes in classes for code in codes)
+            classes = tallies.treatments((orjson.loads(text) for _, text in page), terminology)
+            change.update({("treatments", code, ""): count for code, count in classes.items()})
         tallies.apply(database, connection, change, {}, now.revision + 1)
         revisions.advance(connection, now, terminology=now.revision + 1)
     return len(rows)

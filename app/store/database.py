@@ -14,8 +14,8 @@ Build = Callable[["Database"], ClauseElement]
 ENGINE_OPTIONS: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",  # transactions are begun by name, and a lone statement needs none
     "hide_parameters": True,  # they are patient data
-    "pool_size": 8,
-    "max_overflow": 48,
+    "pool_size": 6,
+    "max_overflow": 44,
     "pool_use_lifo": True,
 }
 
@@ -29,6 +29,7 @@ class Database(ABC):
 
     def __init__(self) -> None:
         self._compiled: dict[Build, str] = {}
+        self._idle: list[Any] = []  # cursors
 
     @abstractmethod
     def among(self, column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
@@ -63,8 +64,15 @@ class Database(ABC):
                     return
             time.sleep(0.05)
 
+    def close(self) -> None:
+        """Closes the connections that are not in use. Any later statement opens a new one."""
+        self.engine.dispose()
+        with suppress(IndexError):
+            while True:
+                self._idle.pop().connection.close()
+
     def unavailable(self, fault: BaseException) -> NearcaseError:
-        self.engine.dispose()  # after one lost connection, the others in the pool are lost too
+        self.close()  # after one lost connection, the others are lost too
         cause = str(fault).partition("\n")[0]
         if "disk is full" in cause or "No space left" in cause:
             return NearcaseError("disk_full", "The database's disk is full. Free some space and try again")
@@ -107,15 +115,22 @@ class Database(ABC):
         if sql is None:
             sql = self._compiled[build] = str(build(self).compile(self.engine))
         try:
-            pooled = self.engine.raw_connection()
-            try:
-                cursor = pooled.cursor()
-                cursor.execute(sql, parameters)
-                return list(cursor.fetchall()) if cursor.description else []
-            except self.faults:
-                pooled.invalidate()
-                raise
-            finally:
-                pooled.close()
+            cursor = self._cursor()
+            cursor.execute(sql, parameters)
+            rows: list[Any] = cursor.fetchall() if cursor.description else []
         except self.faults as error:
             raise self.unavailable(error) from None
+        if len(self._idle) < ENGINE_OPTIONS["pool_size"]:
+            self._idle.append(cursor)
+        else:
+            cursor.connection.close()
+        return rows
+
+    def _cursor(self) -> Any:
+        """Taking a connection from SQLAlchemy's pool costs more than most of these statements, so they keep theirs."""
+        try:
+            return self._idle.pop()
+        except IndexError:
+            pooled = self.engine.raw_connection()
+            pooled.detach()
+            return pooled.cursor()

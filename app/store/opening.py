@@ -24,8 +24,8 @@ class Store:
     audit: Database
 
     def close(self) -> None:
-        self.records.engine.dispose()
-        self.audit.engine.dispose()
+        self.records.close()
+        self.audit.close()
 
 
 def embedded_files(settings: Settings) -> tuple[Path, Path] | None:

@@ -15,6 +15,7 @@ from app.store.database import ENGINE_OPTIONS, Database
 from ehr.errors import NearcaseError
 
 BUSY_SECONDS = 120
+_PRAGMAS = ("secure_delete=ON", f"journal_size_limit={64 << 20}", "cache_size=-16000")
 
 
 class SQLite(Database):
@@ -33,7 +34,7 @@ class SQLite(Database):
 
         @event.listens_for(self.engine, "connect")
         def configure(driver: sqlite3.Connection, _: object) -> None:
-            for pragma in (f"synchronous={synchronous}", "secure_delete=ON", f"journal_size_limit={64 << 20}"):
+            for pragma in (f"synchronous={synchronous}", *_PRAGMAS):
                 driver.execute(f"PRAGMA {pragma}")
 
         with self.lock("journal"), self.connected() as connection:  # this switch does not wait for a rival

@@ -29,19 +29,21 @@ class Entry(NamedTuple):
     title: str | None
 
 
-def treatments(encounter: Encounter, terminology: Terminology) -> set[str]:
-    return set(map(terminology.drug_class, encounter.get("medications", ())))
+def treatments(encounters: Iterable[Encounter], terminology: Terminology) -> Counter[str]:
+    """How many of the encounters have a drug of each class."""
+    drug_class = terminology.drug_class
+    return Counter(chain(*[set(map(drug_class, e["medications"])) for e in encounters if "medications" in e]))
 
 
 def count(records: Sequence[Encounter], terminology: Terminology) -> Tally:
     tally: Tally = Counter({ENCOUNTERS: len(records)})
 
-    def add(kind: str, names: Iterable[Iterable[str]]) -> None:
-        tally.update({(kind, name, ""): n for name, n in Counter(chain.from_iterable(names)).items()})
+    def add(kind: str, counts: Counter[str]) -> None:
+        tally.update({(kind, name, ""): n for name, n in counts.items()})
 
     for field in CODE_FIELDS:
-        add(field, (record.get(field, ()) for record in records))
-    add("treatments", (treatments(record, terminology) for record in records))
+        add(field, Counter(chain(*[record.get(field, ()) for record in records])))
+    add("treatments", treatments(records, terminology))
     tally.update(
         ("observations", name, f"number {v.get('unit', '')}" if isinstance(v, dict) else _FORMS.get(type(v), "number"))
         for record in records

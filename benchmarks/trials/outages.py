@@ -72,9 +72,9 @@ def disk_full(records, models, scratch, disk):
         assert (reply.status_code, reply.json()["code"]) == (503, "disk_full"), reply.text
         loader = rig.command("load", rig.file_of(batch))
         assert "disk is full" in loader.communicate()[1]
-        started = http.post("/admin/reindex", json={})
-        if started.is_success:
-            wait_for(lambda: http.get(f"/admin/jobs/{started.json()['job']}").json().get("state") != "running")
+        http.post("/admin/reindex", json={})
+        with rig.service.database.lock("reindex"):  # whether it began or not, it has ended
+            pass
         (disk / "ballast").unlink()
         assert rig.answers(http) == before
         assert reindex(http)["state"] == "done"

@@ -19,8 +19,8 @@ ROOT = Path(__file__).parents[2]
 def compose(needs):
     program = needs(shutil.which("docker-compose"), "docker-compose")
 
-    def config(**variables):
-        command = [program, "--env-file", os.devnull, "--profile", "tools", "config", "--format", "json"]
+    def config(*options, **variables):
+        command = [program, *options, "--env-file", os.devnull, "--profile", "tools", "config", "--format", "json"]
         return subprocess.run(command, cwd=ROOT, env=variables, capture_output=True, text=True)
 
     return config
@@ -36,6 +36,13 @@ def test_there_is_no_default_password(compose):
     result = compose()
     assert result.returncode
     assert "Set POSTGRES_PASSWORD" in result.stderr
+
+
+def test_the_shards_file_adds_two_servers_with_pgvector(compose):
+    result = compose("-f", "docker-compose.yml", "-f", "docker-compose.shards.yml", POSTGRES_PASSWORD="x")
+    services = json.loads(result.stdout)["services"]
+    assert {name for name in services if "pgvector" in services[name]["image"]} == {"postgres", "shard1", "shard2"}
+    assert [name for name in services if "ports" in services[name]] == ["api"]
 
 
 def test_the_compose_file_s_commands_work_with_its_environment(compose, postgres, redis, records, tmp_path):

@@ -1,10 +1,16 @@
+import itertools
 import os
 import shutil
 
 import numpy as np
 import pytest
 
+from app.settings import Settings
+from app.store import attaching, cluster
+from app.store.opening import open_store
+from index import shard_writing
 from index.rows import Rows
+from index.shards import ShardSnapshot
 
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"
@@ -68,3 +74,27 @@ def make_rows():
 @pytest.fixture(scope="session")
 def check():
     return _check
+
+
+@pytest.fixture(scope="session")
+def on_shards(postgres, shards, tmp_path_factory):
+    """Puts rows on two shards, and gives their snapshot. Only an approximate one gets indexes, which take time."""
+    database = open_store(Settings(home=tmp_path_factory.mktemp("home"), database_url=postgres.new_database())).records
+    attaching.attach(database, [shard.new_database() for shard in shards])
+    numbers = itertools.count(1)
+    with database.connected() as main, shard_writing.connected(list(cluster.urls(main).values())) as each:
+
+        def build(rows, exact):
+            number, highest = next(numbers), int(rows.ids.max(initial=0))
+            fold = cluster.Fold(number, f"rows_{number}", " ".join(cluster.urls(main)), "m", 0, 0, highest)
+            shard_writing.create(each, fold.generation, rows.widths, number, [rows])
+            if not exact:
+                shard_writing.index(each, fold.generation)
+            cluster.link(main, fold, shard_writing.columns(rows.widths))
+            cluster.record(main, fold)
+            return ShardSnapshot(
+                lambda sql: main.exec_driver_sql(sql).all(), fold.tables, number, rows.widths, highest, exact
+            )
+
+        yield build
+    database.close()

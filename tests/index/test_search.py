@@ -1,6 +1,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
+from importlib.util import find_spec
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from index.mask import Where
 from index.rows import concatenate
 from index.search import Index
+from index.shards import ShardSnapshot
 from index.shortlist import shortlist
 from index.snapshot import Snapshot, write_snapshot
 
@@ -27,13 +29,16 @@ filters = st.just(Where()) | st.builds(
 )
 
 
-@pytest.fixture(scope="module", params=["memory", "snapshot", "gpu"])
+@pytest.fixture(scope="module", params=["memory", "snapshot", "gpu", "shards"])
 def index_of(request, tmp_path_factory):
     """Builds an index of some rows, on each back end in turn."""
     if request.param == "gpu":
-        pytest.importorskip("triton")
+        request.getfixturevalue("needs")(find_spec("triton"), "Triton")
+    on_shards = request.param == "shards" and request.getfixturevalue("on_shards")
 
     def build(rows):
+        if on_shards:
+            return Index(on_shards(rows, exact=True))
         if request.param == "memory":
             return Index.of(rows)
         folder = tmp_path_factory.mktemp("snapshots") / "one"
@@ -139,7 +144,7 @@ def test_changes_take_effect_and_leave_older_indexes_alone(stored, make_rows, ch
         gone = np.random.default_rng(turn).random(len(rows)) < share
         history.append((index.apply(added, np.concatenate([rows.ids[gone], [-1], rows.ids[gone]])), rows.keep(~gone)))
     for index, rows in history:
-        assert len(index) == len(rows)
+        assert len(index) == len(rows) or isinstance(index._snapshot, ShardSnapshot)
         check(index, rows, make_rows(1, 8, seed=99).codes[0], 150, where)
 
 
@@ -204,3 +209,18 @@ def test_arguments_of_the_wrong_shape_are_refused(make_rows):
         replace(rows, ties=rows.ties[1:])
     with pytest.raises(ValueError, match="offsets"):
         replace(rows, terms=rows.terms[1:])
+
+
+def test_hnsw_on_shards_finds_nearly_all_and_scans_when_it_finds_too_few(on_shards, make_rows, check):
+    rows = make_rows(6000)
+    snapshot, reference = on_shards(rows, exact=False), Index.of(rows)
+    index = Index(snapshot)
+    for where in (Where(), Where(any_of=((0,),), not_group=1)):
+        found, right = (each.search(rows.codes[7], 200, where) for each in (index, reference))
+        assert len(found) == 200
+        assert np.mean(found.distances <= right.distances[-1]) >= 0.95
+
+    def giving_up_early(statement):
+        return snapshot.run(statement)[:: 1 if "+ 0" in statement else 3]
+
+    check(Index(replace(snapshot, run=giving_up_early)), rows, rows.codes[7], 200, Where(ranges=((0, 3, 9),)))

@@ -1,0 +1,70 @@
+"""Two shards with HNSW, beside the exact index in this process and an exact scan on the same shards."""
+
+import time
+from contextlib import ExitStack
+
+import numpy as np
+import psycopg
+
+from app import filters, snapshots
+from app.live import Follower
+from app.schemas import Filter
+from app.service import Service
+from benchmarks.speed.bench import Caller, run, spread
+from benchmarks.speed.queries import FILTER
+from benchmarks.speed.shortlist import ndcg, treated_visits
+from tests.support.servers import Postgres
+
+FILTERS: dict[str, Filter] = {"no filter": {}, "wide": FILTER, "narrow": {"diagnoses": {"all": ["icd10cm:I50"]}}}
+TUNING = ("-c", "shared_buffers=1GB", "-c", "maintenance_work_mem=1GB", "-c", "max_wal_size=8GB")
+
+
+def _timed(index, codes, n, where):
+    began = time.perf_counter()
+    return [index.search(code, n, where) for code in codes], (time.perf_counter() - began) * 1000 / len(codes)
+
+
+def _megabytes(url):
+    with psycopg.connect(url) as connection:
+        return connection.execute("SELECT pg_database_size(current_database())").fetchone()[0] / 1e6
+
+
+def shards(bench, size):
+    """A hit counts as found if it is no farther than the exact shortlist's last."""
+    with ExitStack() as stack:
+        main, *urls = (stack.enter_context(Postgres(*TUNING)).new_database() for _ in range(3))
+        settings, visits = bench.empty("sharded", main), treated_visits(bench)
+        result = {"load s": bench.fill(settings, size).seconds}
+        service = Service(settings)
+        local = Follower(service).live()
+        files = (path for path in snapshots.root(service).rglob("*") if path.is_file())
+        result["snapshot MB"] = sum(path.stat().st_size for path in files) / 1e6
+        result["cluster init s"] = run(settings, "cluster", "init", *(f"--shard={url}" for url in urls)).seconds
+        result["main MB"], result["shards MB"] = _megabytes(main), sum(map(_megabytes, urls))
+        hnsw = Follower(service).live().index
+        scan = Follower(Service(settings.model_copy(update={"exact_shards": True}))).live().index
+        retriever = local.model.retriever
+        codes, n = [retriever.query(visit).code for visit in visits], retriever.shortlist(size)
+        for name, wanted in FILTERS.items():
+            where = filters.interpret(wanted, None, local)[0]
+            _timed(hnsw, codes[100:150], n, where)
+            (found, fast), (right, own) = (_timed(index, codes[:100], n, where) for index in (hnsw, local.index))
+            scanned, slow = _timed(scan, codes[:20], n, where)
+            assert all(np.array_equal(a.ids, b.ids) for a, b in zip(scanned, right, strict=False))
+            recall = np.mean(
+                [np.sum(a.distances <= b.distances[-1]) / len(b) for a, b in zip(found, right, strict=True)]
+            )
+            passing = len(local.index.search(codes[0], size, where)) / size
+            result[name] = {
+                "passing": passing,
+                "recall": recall,
+                "HNSW ms": fast,
+                "scan ms": slow,
+                "in process ms": own,
+            }
+        kept = [ndcg(service.database, retriever, index, visits) for index in (hnsw, local.index)]
+        result["NDCG kept"] = kept[0] / kept[1]
+        with bench.serving(settings) as server:
+            result["/retrieve ms"] = spread(Caller(server.port, server.key).post("/retrieve", bench.queries[:300]))
+        service.store.close()
+    return result
