@@ -8,13 +8,11 @@ from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
 
 from ehr.encounter import CodeField, Encounter, Record
 from ehr.errors import Notice
 from ehr.terminology import Terminology
+from model.bags import Bags
 from model.observations import Scale, Value, facts, in_unit, number
 
 MIN_PATIENTS = 2
@@ -33,27 +31,6 @@ _DETAILS = {
     "unknown_values": "The model does not know the values given for these observations, so they were left out",
     "unknown_units": "These observations were left out: their units cannot be converted to those used in training",
 }
-
-
-class Bags(NamedTuple):
-    """Sparse rows: row i holds the columns and weights from `ends[i]` to `ends[i + 1]`."""
-
-    columns: NDArray[np.int32]
-    weights: NDArray[np.float32]
-    ends: NDArray[np.int32]
-
-    def take(self, rows: Tensor) -> "Bags":
-        starts = self.ends[rows.numpy()]
-        sizes = self.ends[rows.numpy() + 1] - starts
-        ends = np.cumsum(np.append(0, sizes), dtype=np.int32)
-        places = np.arange(ends[-1]) + np.repeat(starts - ends[:-1], sizes)
-        return Bags(self.columns[places], self.weights[places], ends)
-
-    def times(self, matrix: Tensor, dropout: float = 0.0) -> Tensor:
-        """rows x M, times M x W."""
-        columns, weights, ends = (torch.from_numpy(part).to(matrix.device) for part in self)
-        weights = nn.functional.dropout(weights, dropout) if dropout else weights
-        return torch.embedding_bag(matrix, columns, ends, False, 0, False, weights, True)[0]
 
 
 class Reading(NamedTuple):

@@ -4,14 +4,12 @@ M features, C labels, K bits, and B encounters in a batch.
 """
 
 import math
-from collections.abc import Collection, Sequence
 
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 from torch.nn.functional import relu, softplus
 
-from model.features import Bags
+from model.bags import Bags, Examples
 from model.labels import SIMILAR, commonest, jaccard, label_graph, label_matrix
 from model.training import Epoch, Progress, Schedule, fit, seeded
 
@@ -73,21 +71,15 @@ def continuation(epoch: int) -> float:
 
 
 def train_gdhn(
-    features: int,
-    inputs: tuple[Bags, Bags],
-    label_sets: tuple[Sequence[Collection[str]], Sequence[Collection[str]]],
-    bits: int,
-    seed: int,
-    progress: Progress,
-    device: str,
-    schedule: Schedule = SCHEDULE,
+    examples: Examples, bits: int, seed: int, progress: Progress, device: str, schedule: Schedule = SCHEDULE
 ) -> tuple[PatientEncoder, list[Epoch]]:
-    """`inputs` and `label_sets` are each those of the training part, then those of the validation part."""
-    columns = {label: column for column, label in enumerate(commonest(label_sets[0])[:MAX_LABELS])}
-    train, validation = (label_matrix(sets, columns) for sets in label_sets)
+    known = commonest(examples.labels[: examples.training])[:MAX_LABELS]
+    matrix = label_matrix(examples.labels, {label: column for column, label in enumerate(known)})
     with seeded(seed):
-        patient, label = PatientEncoder(features, bits), LabelEncoder(label_graph(train), bits)
-        held = torch.randperm(validation.shape[0]).tensor_split(math.ceil(validation.shape[0] / schedule.batch))
+        patient = PatientEncoder(examples.features, bits)
+        label = LabelEncoder(label_graph(matrix[: examples.training]), bits)
+        held = examples.training + torch.randperm(len(examples.labels) - examples.training)
+    validation = held.tensor_split(math.ceil(len(held) / schedule.batch))
     both = nn.ModuleList([patient, label])
     beta = 1.0
 
@@ -95,16 +87,16 @@ def train_gdhn(
         nonlocal beta
         beta = continuation(epoch)
 
-    def loss(x: Bags, matrix: sparse.csr_array, rows: Tensor) -> Tensor:
+    def loss(rows: Tensor) -> Tensor:
         labels = torch.from_numpy(matrix[rows.numpy()].toarray()).to(device)
-        return objective(patient(x.take(rows), beta), label(labels, beta), labels)
+        return objective(patient(examples.inputs.take(rows), beta), label(labels, beta), labels)
 
     curve = fit(
         both,
         torch.optim.RMSprop(both.parameters(), lr=1e-4, weight_decay=5e-4),
-        lambda rows: loss(inputs[0], train, rows),
-        train.shape[0],
-        lambda: sum(float(loss(inputs[1], validation, rows)) for rows in held) / len(held),
+        loss,
+        examples.training,
+        lambda: sum(float(loss(rows)) for rows in validation) / len(validation),
         schedule,
         seed=seed,
         stage="Training GDHN",

@@ -8,18 +8,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from model.features import Bags
+from model.bags import Bags
 from model.training import Progress, Schedule, fit, seeded
 from model.vector import OUTCOMES_AT, PROFILE_AT, Bytes, Floats
 
-BITS = 128
 BUCKETS = 4_096
 _STAGE = "Training the hash codes"
 
 
 @dataclass(frozen=True)
 class HashSettings:
-    pool: int = 20_000
     anchors: int = 6_000
     neighbors: int = 30
     epochs: int = 20
@@ -53,20 +51,22 @@ class Hasher(nn.Module):
 
 
 def train_hasher(
-    vectors: Bytes,
-    score: Callable[[Bytes, Bytes], Floats],
+    pool: Bytes,
+    score: Callable[[Bytes], Floats],
     bits: int,
     settings: HashSettings,
     seed: int,
     progress: Progress,
     device: str,
 ) -> Hasher:
-    """Draws each anchor's code towards those of its best rows by `score`, and away from the batch's other rows."""
-    pool = vectors[np.random.default_rng(seed).permutation(len(vectors))[: settings.pool]]
+    """Draws each anchor's code towards those of its best rows by `score`, and away from the batch's other rows.
+
+    `pool` holds vectors in random order, and `score` gives one vector's similarity to each of them.
+    """
     anchors, neighbors = min(settings.anchors, len(pool)), min(settings.neighbors, 1 + len(pool) // 20)
     best = np.empty((anchors, neighbors), np.int64)
     for anchor in range(anchors):
-        scores = score(pool[anchor], pool)
+        scores = score(pool[anchor])
         scores[anchor] = -1
         best[anchor] = np.argpartition(-scores, neighbors)[:neighbors]
     with seeded(seed):

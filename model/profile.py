@@ -7,30 +7,38 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, dropout
+from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
+from torch.nn.functional import pad
 
 from ehr.encounter import Record
-from model.features import Bags
+from model.bags import Bags, Examples, thinned
 from model.labels import commonest, label_matrix
 from model.training import Epoch, Progress, Schedule, fit, seeded
 from model.vector import OUTCOMES, SLOTS
 
 _MIN_RECORDED = 20
+_RATE, _EPOCHS, _ROWS_PER_EPOCH = 3e-3, 50, 40_000
+
+
+class Restraint(NamedTuple):
+    input_dropout: float
+    hidden_dropout: float
+    decay: float
 
 
 @dataclass(frozen=True)
 class ProfileSettings:
     width: int = 384
-    input_dropout: float = 0.4
-    hidden_dropout: float = 0.5
-    rate: float = 3e-3
-    decay: float = 0.5
+    # Many rare codes on few rows need the first, and much data or telling codes the second. Validation chooses.
+    restraints: tuple[Restraint, ...] = (Restraint(0.4, 0.5, 0.5), Restraint(0.1, 0.3, 0.2))
     share_weight: float = 10.0
-    outcome_weight: float = 1.0
+    outcome_weight: float = 2.0
+    refit: bool = True
 
 
 class ProfileEncoder(nn.Module):
@@ -45,8 +53,14 @@ class ProfileEncoder(nn.Module):
         return x.times(self.first, input_dropout).add(self.bias).relu_()
 
     def forward(self, x: Bags) -> Tensor:
-        """B x (P + O): the logit of each label, then each outcome in standard deviations from its mean."""
+        """B x (P + O): the logit of each label, then each outcome's forecast."""
         return self.head.forward(self.hidden(x))
+
+    def balance_outcomes(self, x: Bags) -> None:
+        """Gives all forecasts one spread, so that each outcome has its say. A flat one is noise, and stays small."""
+        spread = self.forward(x)[:, -OUTCOMES:].std(0).clamp(min=0.2)
+        self.head.weight[-OUTCOMES:] /= spread[:, None]
+        self.head.bias[-OUTCOMES:] /= spread
 
 
 def slots_of(label_sets: Sequence[Collection[str]]) -> dict[str, int]:
@@ -56,74 +70,79 @@ def slots_of(label_sets: Sequence[Collection[str]]) -> dict[str, int]:
     return {label: rank if rank < own else own + (rank - own) % (SLOTS - own) for rank, label in enumerate(labels)}
 
 
-def outcome_targets(train: Sequence[Record], validation: Sequence[Record]) -> list[Tensor]:
-    """Encounters x O for each part: the most often recorded outcomes, standardised, and NaN where not recorded."""
-    counts = Counter(name for record in train for name in record.get("outcomes", ()))
-    targets = np.full((len(train) + len(validation), OUTCOMES), np.nan, np.float32)
+def outcome_targets(records: Sequence[Record]) -> Tensor:
+    """Encounters x O: the most often recorded outcomes that vary, standardised, and NaN where not recorded."""
+    counts = Counter(name for record in records for name in record.get("outcomes", ()))
+    names = sorted((name for name in counts if counts[name] >= _MIN_RECORDED), key=lambda name: (-counts[name], name))
+    targets = np.full((len(records), OUTCOMES), np.nan, np.float32)
     free = iter(targets.T)
-    for name in sorted((name for name in counts if counts[name] >= _MIN_RECORDED), key=lambda n: (-counts[n], n))[:50]:
-        values = np.array([record.get("outcomes", {}).get(name, np.nan) for record in (*train, *validation)], float)
-        known = values[: len(train)]
-        low, high = np.nanquantile(known, [0.01, 0.99], method="nearest")
+    for name in names[: 4 * OUTCOMES]:
+        values = np.array([record.get("outcomes", {}).get(name, np.nan) for record in records], float)
+        low, high = np.nanquantile(values, [0.01, 0.99], method="nearest")
         if low < high:  # a long tail is cut, and a rare event is not
-            np.clip(values, low, high, out=values)
-        if np.nanmin(known) < np.nanmax(known) and (column := next(free, None)) is not None:
-            column[:] = ((values - np.nanmean(known)) / max(np.nanstd(known), 1e-300)).clip(-10, 10)
-    return list(torch.from_numpy(targets).split([len(train), len(validation)]))
+            values = values.clip(low, high)
+        if (spread := np.nanstd(values)) > 1e-9 and (column := next(free, None)) is not None:
+            column[:] = ((values - np.nanmean(values)) / spread).clip(-10, 10)
+    return torch.from_numpy(targets)
 
 
 def train_profile(
-    features: int,
-    inputs: tuple[Bags, Bags],
-    label_sets: tuple[Sequence[Collection[str]], Sequence[Collection[str]]],
-    outcomes: Sequence[Tensor],
-    settings: ProfileSettings,
-    seed: int,
-    progress: Progress,
-    device: str,
+    examples: Examples, outcomes: Tensor, settings: ProfileSettings, seed: int, progress: Progress, device: str
 ) -> tuple[ProfileEncoder, list[Epoch]]:
-    """`inputs`, `label_sets` and `outcomes` are each those of the training part, then those of the validation part."""
-    columns = slots_of(label_sets[0])
-    labels = [torch.from_numpy(label_matrix(sets, columns).toarray()) for sets in label_sets]
-    rows, slots = labels[0].shape
-    with seeded(seed):
-        encoder = ProfileEncoder(features, slots, settings.width)
-        shares = nn.Linear(settings.width, slots)  # only training uses it
-    with torch.no_grad():  # so that training starts from the overall frequencies
-        encoder.head.weight *= 0.3
-        encoder.head.weight[slots:] *= outcomes[0].isfinite().any(0)[:, None]
-        encoder.head.bias[:] = nn.functional.pad(((labels[0].sum(0) + 0.5) / (rows + 1)).logit(), (0, OUTCOMES))
-        shares.weight *= 0.3
-        shares.bias[:] = ((_shares(labels[0]).sum(0) + 0.1) / (rows + 1)).logit()
-    both = nn.ModuleList([encoder, shares])
+    """Validation chooses the restraint and the number of epochs. The last run then learns from its rows as well."""
+    columns = slots_of(examples.labels[: examples.training])
+    labels = torch.from_numpy(label_matrix(examples.labels, columns).toarray())
+    slots, held = labels.shape[1], torch.arange(examples.training, len(labels))
+    runs = len(settings.restraints) + settings.refit
 
-    def loss(part: int, batch: Tensor) -> Tensor:
-        hidden = encoder.hidden(inputs[part].take(batch), settings.input_dropout * both.training)
-        hidden = dropout(hidden, settings.hidden_dropout, both.training)
-        logits, forecast = encoder.head(hidden).split([slots, OUTCOMES], 1)
-        had, happened = labels[part][batch].to(device), outcomes[part][batch].to(device)
-        total = binary_cross_entropy_with_logits(logits, had, reduction="sum")
-        total += settings.share_weight * binary_cross_entropy_with_logits(shares(hidden), _shares(had), reduction="sum")
-        missed = (forecast - happened.nan_to_num()) * happened.isfinite()
-        return (total + settings.outcome_weight / 2 * (missed * missed).sum()) / len(batch)  # type: ignore[no-any-return]
+    def run(number: int, restraint: Restraint, rows: int, epochs: int) -> tuple[ProfileEncoder, list[Epoch]]:
+        with seeded(seed):
+            encoder = ProfileEncoder(examples.features, slots, settings.width)
+            shares = nn.Linear(settings.width, slots)  # only training uses it
+        with torch.no_grad():  # so that training starts from the overall frequencies
+            encoder.head.weight *= 0.3
+            encoder.head.weight[slots:] *= outcomes.isfinite().any(0)[:, None]
+            encoder.head.bias[:] = pad(((labels[:rows].sum(0) + 0.5) / (rows + 1)).logit(), (0, OUTCOMES))
+            shares.weight *= 0.3
+            shares.bias[:] = ((_shares(labels[:rows]).sum(0) + 0.1) / (rows + 1)).logit()
+        both = nn.ModuleList([encoder, shares])
 
-    groups = [
-        {"params": [weight for weight in both.parameters() if weight.dim() == dim], "weight_decay": decay}
-        for dim, decay in ((2, settings.decay), (1, 0.0))
-    ]
-    batch = min(max(32, 2 ** round(math.log2(3 * rows**0.5))), 1024)
-    curve = fit(
-        both,
-        torch.optim.AdamW(groups, settings.rate, fused=True),
-        lambda batch: loss(0, batch),
-        rows,
-        lambda: float(loss(1, torch.arange(len(labels[1])))),
-        Schedule(epochs=50, patience=4, batch=batch, rows_per_epoch=64_000, average=2),
-        seed=seed,
-        stage="Training the encoder",
-        progress=progress,
-        device=device,
-    )
+        def loss(batch: Tensor) -> Tensor:
+            hidden = encoder.hidden(examples.inputs.take(batch), restraint.input_dropout * both.training)
+            hidden = thinned(hidden, restraint.hidden_dropout * both.training)
+            logits, forecast = encoder.head.forward(hidden).split_with_sizes([slots, OUTCOMES], 1)
+            had, happened = labels[batch].to(device), outcomes[batch].to(device)
+            missed = (forecast - happened.nan_to_num()) * happened.isfinite()
+            return (
+                cross_entropy(logits, had, reduction="sum")
+                + settings.share_weight * cross_entropy(shares(hidden), _shares(had), reduction="sum")
+                + settings.outcome_weight / 2 * missed.square().sum()
+            ) / len(batch)
+
+        groups = [
+            {"params": [weight for weight in both.parameters() if weight.dim() == dim], "weight_decay": decay}
+            for dim, decay in ((2, restraint.decay), (1, 0.0))
+        ]
+        batch = min(max(32, 2 ** round(math.log2(3 * examples.training**0.5))), 512)
+        return encoder, fit(
+            both,
+            torch.optim.AdamW(groups, _RATE, fused=True),
+            loss,
+            rows,
+            lambda: float(loss(held)),
+            Schedule(epochs, patience=3, batch=batch, rows_per_epoch=_ROWS_PER_EPOCH, average=2),
+            seed=seed,
+            stage="Training the encoder",
+            progress=lambda stage, done: progress(stage, (number + done) / runs),
+            device=device,
+        )
+
+    tried = {own: run(number, own, examples.training, _EPOCHS) for number, own in enumerate(settings.restraints)}
+    best = {own: min(curve, key=lambda epoch: epoch["validation"]) for own, (_, curve) in tried.items()}
+    chosen = min(best, key=lambda own: best[own]["validation"])
+    encoder, curve = tried[chosen]
+    if settings.refit:
+        encoder, _ = run(runs - 1, chosen, len(labels), best[chosen]["epoch"])
     return encoder, curve
 
 

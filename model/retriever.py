@@ -1,6 +1,6 @@
 """A trained retrieval model as the service uses it: encounters to codes and vectors, and the score of a shortlist."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -8,19 +8,20 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from ehr.encounter import CodeField, Encounter, Record
 from ehr.errors import NearcaseError, Notice
 from ehr.terminology import Concept, Terminology
-from model import gdhn, hashing
+from model import default, gdhn
+from model.bags import Examples
+from model.default import DefaultModel, Recipe, train_default
 from model.features import Features
-from model.hashing import Hasher, HashSettings, train_hasher
 from model.labels import labeller, too_fine
-from model.profile import ProfileEncoder, ProfileSettings, outcome_targets, train_profile
+from model.rerank import similarities
 from model.shared import Findings
 from model.training import Epoch, Progress, silent
-from model.vector import OUTCOMES, Bytes, Floats, Packer, Weights, similarities, spreads
+from model.vector import Bytes, Floats
 
 MIN_LABELLED = 40
 MAX_ROWS = 200_000  # that training reads: past this, a sample teaches as much
@@ -42,6 +43,13 @@ class RetrieverSettings:
             raise NearcaseError("invalid_input", "Expected a multiple of 8, from 8 to 256", "bits")
         if self.label_level is not None and not 1 <= self.label_level <= 5:
             raise NearcaseError("invalid_input", "Expected a level from 1 to 5", "label_level")
+
+    @property
+    def code_length(self) -> int:
+        return self.bits or (gdhn.BITS if self.method == "gdhn" else default.BITS)
+
+    def labeller(self, terminology: Terminology) -> Callable[[Encounter], set[str]]:
+        return labeller(terminology, self.labels, self.label_level, self.ignore_labels)
 
 
 @dataclass(frozen=True)
@@ -65,26 +73,22 @@ class Query:
 
 
 class Retriever:
-    """With a `hasher` it is the default model. Without, the encoder's signs are the code, as in GDHN."""
-
-    def __init__(self, settings: RetrieverSettings, features: Features, encoder: nn.Module, bits: int) -> None:
-        self.settings, self.features, self.encoder, self.bits = settings, features, encoder, bits
-        self.label_set = labeller(features.terminology, settings.labels, settings.label_level, settings.ignore_labels)
-        self.packer = (
-            Packer(features, encoder.head.out_features - OUTCOMES) if isinstance(encoder, ProfileEncoder) else None
-        )
-        self.width = self.packer.width if self.packer else 0
-        self.hasher: Hasher | None = None
-        self.constants = np.empty(0)
+    def __init__(
+        self, settings: RetrieverSettings, features: Features, network: DefaultModel | gdhn.PatientEncoder
+    ) -> None:
+        self.settings, self.features, self.network, self.bits = settings, features, network, settings.code_length
+        self.label_set = settings.labeller(features.terminology)
+        self.width = network.packer.width if isinstance(network, DefaultModel) else 0
         self.close = 0.0
         self.curve: list[Epoch] = []
         self.notices: list[Notice] = []
 
     def to(self, device: str) -> "Retriever":
-        self._networks().to(device)
+        self.network.to(device)
         return self
 
     def encode(self, encounters: Sequence[Encounter]) -> tuple[Bytes, Bytes]:
+        """Each encounter's packed hash code, and its vector of `width` bytes."""
         codes, vectors = (np.empty((len(encounters), size), np.uint8) for size in (self.bits // 8, self.width))
         for first in range(0, len(encounters), _CHUNK):
             chunk = slice(first, first + _CHUNK)
@@ -96,61 +100,78 @@ class Retriever:
         return Query(encounter, self.features, codes[0], vectors[0])
 
     def similarity(self, query: Query, vectors: Bytes, distances: NDArray[np.integer]) -> Floats:
-        if not self.packer:
-            return (1 - distances / self.bits).astype(np.float32)
-        return similarities(query.vector, np.ascontiguousarray(vectors), self.constants)
+        """From 0 to 1 for each row, whatever the other rows are."""
+        if isinstance(self.network, DefaultModel):
+            return similarities(query.vector, np.ascontiguousarray(vectors), self.network.constants)
+        return (1 - distances / self.bits).astype(np.float32)
 
     def shortlist(self, stored: int) -> int:
-        return int(min(max(400, 3 * stored**0.5), 1_000)) if self.packer else 100
+        """How many rows to re-rank. A shorter code tells fewer rows apart, so it needs more."""
+        if not self.width:
+            return 100
+        return int(min(max(300, 1.5 * stored**0.5), 1_000) * max(1, default.BITS / self.bits))
 
     def shared(self, query: Query, other: Encounter) -> list[str]:
         return query.findings.shared_with(other)
 
     def unknown(self, encounter: Encounter) -> tuple[int, int]:
-        return len(self.features.unknown_codes(encounter)), sum(len(encounter.get(f, ())) for f in self.features.fields)
+        """How many of the codes that the model reads it does not know, and how many there are."""
+        listed = sum(len(encounter.get(field, ())) for field in self.features.fields)
+        return len(self.features.unknown_codes(encounter)), listed
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         concepts = self.features.terminology.added.values()
         meta = {
             "settings": asdict(self.settings),
-            "bits": self.bits,
             "features": self.features.state(),
             "concepts": sorted([c.code, c.parent, c.maps_to] for c in concepts if c.parent or c.maps_to),
-            "constants": self.constants.tolist(),
+            "constants": self.network.constants.tolist() if isinstance(self.network, DefaultModel) else [],
             "close": self.close,
             "curve": self.curve,
             "notices": self.notices,
         }
-        return meta, dict(self._networks().state_dict())
+        return meta, dict(self.network.state_dict())
 
     @classmethod
     def from_state(cls, meta: dict[str, Any], tensors: dict[str, Tensor]) -> "Retriever":
         settings = RetrieverSettings(**meta["settings"] | {"ignore_labels": tuple(meta["settings"]["ignore_labels"])})
         terminology = Terminology(Concept(code, None, parent, to) for code, parent, to in meta["concepts"])
-        features, bits = Features.from_state(meta["features"], settings.labels, terminology), meta["bits"]
-        width = len(tensors["encoder.bias"])
-        if settings.method == "gdhn":
-            retriever = cls(settings, features, gdhn.PatientEncoder(features.size, bits, width), bits)
-        else:
-            slots = len(tensors["encoder.head.bias"]) - OUTCOMES
-            retriever = cls(settings, features, ProfileEncoder(features.size, slots, width), bits)
-            retriever.hasher = Hasher(retriever.width, bits)
-        retriever._networks().eval().load_state_dict(tensors)
-        retriever.constants, retriever.close = np.array(meta["constants"], float), meta["close"]
-        retriever.curve, retriever.notices = meta["curve"], meta["notices"]
+        features = Features.from_state(meta["features"], settings.labels, terminology)
+        network = (
+            gdhn.PatientEncoder(features.size, settings.code_length, len(tensors["bias"]))
+            if settings.method == "gdhn"
+            else DefaultModel.shaped(features, tensors, meta["constants"])
+        )
+        network.eval().load_state_dict(tensors)
+        retriever = cls(settings, features, network)
+        retriever.close, retriever.curve, retriever.notices = meta["close"], meta["curve"], meta["notices"]
         return retriever
 
-    def _networks(self) -> nn.ModuleDict:
-        return nn.ModuleDict({"encoder": self.encoder} | ({"hasher": self.hasher} if self.hasher else {}))
-
     def _encode(self, encounters: Sequence[Encounter]) -> tuple[Bytes, Bytes]:
-        x, vectors = self.features.bags(encounters), np.empty((len(encounters), 0), np.uint8)
+        x = self.features.bags(encounters)
         with torch.inference_mode():
-            output = self.encoder.forward(x).cpu().numpy()
-            if self.packer:
-                vectors = self.packer.pack(encounters, x, output)
-                output = self.hasher.forward(vectors).cpu().numpy() if self.hasher else output[:, :1]
-        return np.packbits(output > 0, axis=1), vectors
+            if isinstance(self.network, DefaultModel):
+                signs, vectors = self.network.forward(x, encounters)
+            else:
+                signs, vectors = self.network.forward(x), np.empty((len(encounters), 0), np.uint8)
+        return np.packbits(signs.cpu().numpy() > 0, axis=1), vectors
+
+
+def prepare(
+    train: Sequence[Record], validation: Sequence[Record], terminology: Terminology, settings: RetrieverSettings
+) -> tuple[Features, Examples]:
+    """The features, fitted on `train` alone, and both parts as any encoder learns from them."""
+    records = [*train, *validation]
+    labels = list(map(settings.labeller(terminology), records))
+    if (labelled := sum(map(bool, labels[: len(train)]))) < MIN_LABELLED or not validation:
+        detail = f"Only {labelled} of {len(train)} training encounters have {settings.labels}."
+        need = f"It takes {MIN_LABELLED}, and other patients to validate on."
+        raise NearcaseError("cannot_train", f"{detail} {need} Load more, or choose other --labels.")
+    features = Features.fit(train, settings.labels, terminology)
+    examples = Examples(features.bags(records), labels, len(train), features.size)
+    if not examples.inputs.ends[len(train)]:
+        raise NearcaseError("cannot_train", "The patients have no age, and no two share a sex, code or observation.")
+    return features, examples
 
 
 def train_retriever(
@@ -160,44 +181,24 @@ def train_retriever(
     settings: RetrieverSettings,
     progress: Progress = silent,
     device: str = "cpu",
-    *,
-    profile: ProfileSettings = ProfileSettings(),  # noqa: B008
-    weights: Weights = Weights(),  # noqa: B008
-    codes: HashSettings = HashSettings(),  # noqa: B008
+    recipe: Recipe | None = None,
 ) -> Retriever:
-    """The keyword arguments are the default method's parts, which the ablation varies."""
-    seed = settings.seed % 2**63
+    """No patient may be in both parts. The model comes back on the CPU."""
+    seed, bits = settings.seed % 2**63, settings.code_length
     train, validation = _sample(train, MAX_ROWS, seed), _sample(validation, MAX_ROWS // 10, seed)
-    label_set = labeller(terminology, settings.labels, settings.label_level, settings.ignore_labels)
-    label_sets = list(map(label_set, train)), list(map(label_set, validation))
-    if (labelled := sum(map(bool, label_sets[0]))) < MIN_LABELLED or not validation:
-        detail = f"Only {labelled} of {len(train)} training encounters have {settings.labels}."
-        need = f"It takes {MIN_LABELLED}, and other patients to validate on."
-        raise NearcaseError("cannot_train", f"{detail} {need} Load more, or choose other --labels.")
+    records = [*train, *validation]
     progress("Reading the encounters", 0.0)
-    features = Features.fit(train, settings.labels, terminology)
-    inputs = features.bags(train), features.bags(validation)
-    if not len(inputs[0].columns):
-        raise NearcaseError("cannot_train", "No age, sex, code or observation is common to two of the patients.")
+    features, examples = prepare(train, validation, terminology, settings)
     progress("Reading the encounters", 1.0)
-
-    encoder: nn.Module
-    bits = settings.bits or (gdhn.BITS if settings.method == "gdhn" else hashing.BITS)
-    if settings.method == "gdhn":
-        encoder, curve = gdhn.train_gdhn(features.size, inputs, label_sets, bits, seed, progress, device)
-    else:
-        outcomes = outcome_targets(train, validation)
-        encoder, curve = train_profile(features.size, inputs, label_sets, outcomes, profile, seed, progress, device)
-    retriever = Retriever(settings, features, encoder, bits)
-    stored = _sample(train, codes.pool, seed)
-    if retriever.packer:
-        vectors = retriever.encode(stored)[1]
-        constants = retriever.constants = np.array([*spreads(vectors), *weights])
-        score = lambda query, rows: similarities(query, rows, constants)  # noqa: E731
-        retriever.hasher = train_hasher(vectors, score, bits, codes, seed, progress, device)
-    retriever.curve, retriever.notices = curve, too_fine(train, label_sets[0])
-    retriever.close = _close(retriever, stored, _sample(validation, 1_000, seed))
-    return retriever.to("cpu")
+    network, curve = (
+        gdhn.train_gdhn(examples, bits, seed, progress, device)
+        if settings.method == "gdhn"
+        else train_default(records, features, examples, bits, recipe or Recipe(), seed, progress, device)
+    )
+    retriever = Retriever(settings, features, network).to("cpu")
+    retriever.curve, retriever.notices = curve, too_fine(records, examples.labels)
+    retriever.close = _close(retriever, _sample(train, 20_000, seed), _sample(validation, 1_000, seed))
+    return retriever
 
 
 def _sample(records: Sequence[Record], most: int, seed: int) -> Sequence[Record]:

@@ -1,0 +1,43 @@
+"""Sparse rows of features, as the networks take them."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+
+def thinned(values: Tensor, dropout: float) -> Tensor:
+    """Dropout, from uniform numbers, which torch draws several times as fast on a CPU as it draws Bernoulli ones."""
+    return values * torch.rand_like(values).ge_(dropout).div_(1 - dropout) if dropout else values
+
+
+class Bags(NamedTuple):
+    """Sparse rows: row i holds the columns and weights from `ends[i]` to `ends[i + 1]`."""
+
+    columns: NDArray[np.int32]
+    weights: NDArray[np.float32]
+    ends: NDArray[np.int32]
+
+    def take(self, rows: Tensor) -> "Bags":
+        starts = self.ends[rows.numpy()]
+        sizes = self.ends[rows.numpy() + 1] - starts
+        ends = np.cumsum(np.append(0, sizes), dtype=np.int32)
+        places = np.arange(ends[-1]) + np.repeat(starts - ends[:-1], sizes)
+        return Bags(self.columns[places], self.weights[places], ends)
+
+    def times(self, matrix: Tensor, dropout: float = 0.0) -> Tensor:
+        """rows x M, times M x W."""
+        columns, weights, ends = (torch.from_numpy(part).to(matrix.device) for part in self)
+        return torch.embedding_bag(matrix, columns, ends, False, 0, False, thinned(weights, dropout), True)[0]
+
+
+class Examples(NamedTuple):
+    """What an encoder learns from. The first `training` rows are for training, and the rest for validation."""
+
+    inputs: Bags
+    labels: Sequence[Collection[str]]
+    training: int
+    features: int
