@@ -30,7 +30,9 @@ class Bags(NamedTuple):
 
     def times(self, matrix: Tensor, dropout: float = 0.0) -> Tensor:
         """rows x M, times M x W."""
-        columns, weights, ends = (torch.from_numpy(part).to(matrix.device) for part in self)
+        columns, weights, ends = map(torch.from_numpy, self)
+        if not matrix.is_cpu:
+            columns, weights, ends = (part.to(matrix.device) for part in (columns, weights, ends))
         return torch.embedding_bag(matrix, columns, ends, False, 0, False, thinned(weights, dropout), True)[0]
 
 

@@ -64,5 +64,7 @@ def train_default(
         encoder.balance_outcomes(x)
         pool = packer.pack([records[row] for row in rows.tolist()], x, encoder(x).cpu().numpy())
     own = constants(pool, recipe.weights)
-    hasher = train_hasher(pool, lambda row: similarities(row, pool, own), bits, recipe.hashing, seed, progress, device)
+    hasher = train_hasher(
+        pool, lambda row: similarities(row, pool, own, 0.0), bits, recipe.hashing, seed, progress, device
+    )
     return DefaultModel(packer, encoder, hasher, own.tolist()), curve

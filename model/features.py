@@ -161,6 +161,12 @@ class Features:
     def unknown_codes(self, encounter: Encounter) -> list[str]:
         return [code for field in self.fields for code in encounter.get(field, ()) if not self._codes(field, code)[1]]
 
+    def novelty(self, encounter: Encounter) -> float:
+        """The share of the diagnoses, or of the procedures if those are hidden, whose category training lacked."""
+        field, levels = self.fields[0], self.terminology.levels
+        known = [token(field, levels(code).category) in self.column for code in encounter.get(field, ())]
+        return known.count(False) / max(len(known), 1)
+
     def usable(self, encounter: Encounter) -> bool:
         return (
             "age" in encounter

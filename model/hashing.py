@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from model.bags import Bags
 from model.training import Progress, Schedule, fit, seeded
-from model.vector import OUTCOMES_AT, PROFILE_AT, Bytes, Floats
+from model.vector import CATEGORIES, OUTCOMES_AT, PROFILE_AT, Bytes, Floats, compiled
 
 BUCKETS = 4_096
 _STAGE = "Training the hash codes"
@@ -41,13 +42,30 @@ class Hasher(nn.Module):
 
     def forward(self, vectors: Bytes) -> Tensor:
         """B x bits. A bit is 1 where this is above 0."""
-        hashes = vectors[:, :OUTCOMES_AT].view("<u2")
-        rows, places = hashes.nonzero()
-        ends = rows.searchsorted(np.arange(len(vectors) + 1)).astype(np.int32)
-        weights = (ends[1:] - ends[:-1])[rows].astype(np.float32) ** -0.5
-        listed = Bags((hashes[rows, places] % BUCKETS).astype(np.int32), weights, ends).times(self.categories)
-        numbers = torch.from_numpy(vectors[:, OUTCOMES_AT:]).to(listed.device)
-        return torch.addmm(listed, (numbers - self.mean) * self.scale, self.dense)
+        numbers, buckets, weights, ends = _unpack(vectors)
+        listed = Bags(buckets, weights, ends).times(self.categories)
+        return listed.addmm_(torch.from_numpy(numbers).to(listed.device).sub_(self.mean).mul_(self.scale), self.dense)
+
+
+@compiled
+def _unpack(vectors: Bytes) -> tuple[Floats, NDArray[np.int32], Floats, NDArray[np.int32]]:
+    """The bytes that are numbers, and the categories as `Bags` of buckets, each row of length 1."""
+    hashes = vectors.view(np.uint16)
+    buckets, weights = np.empty(len(vectors) * CATEGORIES, np.int32), np.empty(len(vectors) * CATEGORIES, np.float32)
+    numbers, ends = (
+        np.empty((len(vectors), vectors.shape[1] - OUTCOMES_AT), np.float32),
+        np.zeros(len(vectors) + 1, np.int32),
+    )
+    for row in range(len(vectors)):
+        count = 0
+        while count < CATEGORIES and hashes[row, count]:
+            count += 1
+        for place in range(count):
+            buckets[ends[row] + place], weights[ends[row] + place] = hashes[row, place] % BUCKETS, count**-0.5
+        for place in range(numbers.shape[1]):
+            numbers[row, place] = vectors[row, OUTCOMES_AT + place]
+        ends[row + 1] = ends[row] + count
+    return numbers, buckets[: ends[-1]], weights[: ends[-1]], ends
 
 
 def train_hasher(

@@ -10,25 +10,26 @@ from numpy.typing import NDArray
 
 from model.vector import FINDINGS_AT, NUMBERS_AT, OUTCOMES_AT, PER_DEVIATION, PROFILE_AT, Bytes, Floats, compiled
 
+_LEAST_SPREAD = 64  # so that differences which are only noise are not blown up
+
 
 class Weights(NamedTuple):
     """One set for all data, fitted on validation splits of three public sets at once."""
 
-    gain: float = 0.2
-    gain_overlap: float = 2.5
-    overlap: float = 0.12
+    gain: float = 3.4
+    overlap: float = 0.22
     profile: float = 1.0
-    profile_squared: float = 0.3
+    profile_squared: float = 0.43
     relief: float = 6.0  # how far shared diagnoses excuse a different profile
-    sketch: float = 0.16
-    outcome: float = 0.04
+    sketch: float = 0.17
+    outcome: float = 0.03
     twin: float = 0.5  # the distance within which a near copy of the query is lifted towards 1
 
 
 def constants(vectors: Bytes, weights: Weights) -> NDArray[np.float64]:
     """What `similarities` needs: the typical distance of two profiles and of two sketches, and the weights."""
     parts = vectors[:, PROFILE_AT:], vectors[:, NUMBERS_AT:PROFILE_AT]
-    return np.array([*(max(np.sqrt(2 * part.var(0).sum()), 16) for part in parts), *weights])
+    return np.array([*(max(np.sqrt(2 * part.var(0).sum()), _LEAST_SPREAD) for part in parts), *weights])
 
 
 @compiled
@@ -42,13 +43,15 @@ def _squared_distance(query: Bytes, vectors: Bytes, row: int, start: int, size: 
 
 
 @compiled
-def similarities(query: Bytes, vectors: Bytes, constants: NDArray[np.float64]) -> Floats:
+def similarities(query: Bytes, vectors: Bytes, constants: NDArray[np.float64], novelty: float) -> Floats:
+    """`novelty`, the share of the query's categories that training lacked, lowers all scores and keeps their order."""
     profile_spread, sketch_spread = constants[:2]
-    gain, gain_overlap, overlap, profile, profile_squared, relief, sketch, outcome, twin = constants[2:]
+    gain, overlap, profile, profile_squared, relief, sketch, outcome, twin = constants[2:]
+    overlap *= np.sqrt(profile_spread / 255)
     roots = query[PROFILE_AT:].astype(np.int32)  # 255 is a probability of 1
-    mass = (roots * roots).sum()
-    chances = ((roots * roots + 127) // 255).astype(np.int32)
-    both = (roots * roots * chances).sum() / 255
+    mass, peak = (roots * roots).sum(), max(roots.max(), 1)
+    chances, step = np.rint(255 * (roots / peak) ** 2).astype(np.int32), peak**2 / 255**3
+    both = (roots * roots * chances).sum() * step
     own_gain = both / max(2 * mass - both, 1)
     gain_unit = np.sqrt(max(own_gain, 1e-3))
     own = query[:OUTCOMES_AT].view(np.uint16)
@@ -79,16 +82,16 @@ def similarities(query: Bytes, vectors: Bytes, constants: NDArray[np.float64]) -
 
     scores = np.empty(len(vectors), np.float32)
     for row in range(len(vectors)):
-        masses, both = float(mass) + sums[0, row], sums[2, row] / 255
+        masses, both = float(mass) + sums[0, row], sums[2, row] * step
         common, union, numbers, findings = sums[3, row], sums[4, row], float(sums[6, row]), float(sums[7, row])
         j = common / max(union, 1)
         g = (both / max(masses - both, 1.0) - own_gain) / gain_unit
         h = np.sqrt(masses - 2.0 * sums[1, row]) / profile_spread
         z = np.sqrt(numbers + findings) / sketch_spread
         o = np.sqrt(float(sums[5, row])) / PER_DEVIATION
-        score = g * (gain + gain_overlap * j) + overlap * j - sketch * z - outcome * o
+        score = j * (gain * g + overlap) - sketch * z - outcome * o
         score -= profile * h / (1 + relief * j) + profile_squared * h * h
-        x = 1.5 * score + 0.8
+        x = 1.5 * score + 0.9 - 0.7 * novelty
         squashed = 0.5 + 0.5 * x / np.sqrt(1 + x * x)
         apart = np.sqrt(numbers + 16 * findings) / sketch_spread + h / 4 + (union - common)
         scores[row] = squashed + (1 - squashed) * max(0.0, 1 - apart / twin) ** 2

@@ -25,7 +25,7 @@ from model.vector import Bytes, Floats
 
 MIN_LABELLED = 40
 MAX_ROWS = 200_000  # that training reads: past this, a sample teaches as much
-FAR = 0.02  # the share of validation queries whose best match counts as not close
+FAR = 0.05  # the share of validation queries whose best match counts as not close
 _CHUNK = 1_024
 
 
@@ -58,6 +58,7 @@ class Query:
     features: Features = field(repr=False)
     code: Bytes
     vector: Bytes
+    novelty: float
 
     @property
     def usable(self) -> bool:
@@ -77,6 +78,7 @@ class Retriever:
         self, settings: RetrieverSettings, features: Features, network: DefaultModel | gdhn.PatientEncoder
     ) -> None:
         self.settings, self.features, self.network, self.bits = settings, features, network, settings.code_length
+        network.eval().requires_grad_(False)
         self.label_set = settings.labeller(features.terminology)
         self.width = network.packer.width if isinstance(network, DefaultModel) else 0
         self.close = 0.0
@@ -97,19 +99,19 @@ class Retriever:
 
     def query(self, encounter: Encounter) -> Query:
         codes, vectors = self._encode([encounter])
-        return Query(encounter, self.features, codes[0], vectors[0])
+        return Query(encounter, self.features, codes[0], vectors[0], self.features.novelty(encounter))
 
     def similarity(self, query: Query, vectors: Bytes, distances: NDArray[np.integer]) -> Floats:
         """From 0 to 1 for each row, whatever the other rows are."""
         if isinstance(self.network, DefaultModel):
-            return similarities(query.vector, np.ascontiguousarray(vectors), self.network.constants)
+            return similarities(query.vector, np.ascontiguousarray(vectors), self.network.constants, query.novelty)
         return (1 - distances / self.bits).astype(np.float32)
 
     def shortlist(self, stored: int) -> int:
         """How many rows to re-rank. A shorter code tells fewer rows apart, so it needs more."""
         if not self.width:
             return 100
-        return int(min(max(300, 1.5 * stored**0.5), 1_000) * max(1, default.BITS / self.bits))
+        return int(min(max(300, 3 * stored**0.5), 1_000) * max(1, default.BITS / self.bits))
 
     def shared(self, query: Query, other: Encounter) -> list[str]:
         return query.findings.shared_with(other)
@@ -142,7 +144,7 @@ class Retriever:
             if settings.method == "gdhn"
             else DefaultModel.shaped(features, tensors, meta["constants"])
         )
-        network.eval().load_state_dict(tensors)
+        network.load_state_dict(tensors)
         retriever = cls(settings, features, network)
         retriever.close, retriever.curve, retriever.notices = meta["close"], meta["curve"], meta["notices"]
         return retriever
