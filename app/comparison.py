@@ -108,7 +108,9 @@ def verdict(task: str, metrics: Mapping[str, Compared]) -> str:
     for baseline in first["against"]:
         results = {metric: compared["against"][baseline]["result"] for metric, compared in metrics.items()}
         alike.setdefault(_finding(results), []).append(BASELINES[baseline].in_a_sentence)
-    clauses = [f"{verb} {_listed(baselines)}{rest}" for (verb, rest), baselines in alike.items()]
+    # A baseline that was not beaten comes first, since that is the finding.
+    found = sorted(alike.items(), key=lambda item: item[0][0] == "beats")
+    clauses = [f"{verb} {_listed(baselines)}{rest}" for (verb, rest), baselines in found]
     return f"{task} {'; it '.join(clauses)}."
 
 

@@ -19,6 +19,7 @@ from model.history import Patient, by_patient
 from model.training import Epoch, Progress, silent
 
 MAX_QUERIES = 3_000
+MORE_FOR_OUTCOMES = 5_000  # since the skill on a rare outcome, such as death, is lost in the noise of fewer
 
 T = TypeVar("T")
 
@@ -86,8 +87,11 @@ def score(
     skipped = dict(model.card["skipped"])
     retrieval = prediction = None
     if model.retriever:
-        asked = sample(list(filter(rule.asks, queries)))
-        retrieval = score_retrieval(model.retriever, flat(searched), asked, terminology, progress)
+        eligible = list(filter(rule.asks, queries))
+        rows = sample(range(len(eligible)))
+        further = sorted({row for row, record in enumerate(eligible) if record.get("outcomes")}.difference(rows))
+        asked, more = ([eligible[row] for row in own] for own in (rows, sample(further, MORE_FOR_OUTCOMES)))
+        retrieval = score_retrieval(model.retriever, flat(searched), asked, more, terminology, progress)
         if retrieval is None:
             skipped["retriever"] = "It takes stored patients to search, and test encounters that the model can read."
     if model.predictor:
@@ -114,8 +118,8 @@ def score(
     }
 
 
-def sample(items: Sequence[T]) -> list[T]:
-    return random.Random(0).sample(items, min(len(items), MAX_QUERIES))
+def sample(items: Sequence[T], most: int = MAX_QUERIES) -> list[T]:
+    return random.Random(0).sample(items, min(len(items), most))
 
 
 def _nobody(candidates: int, held_out: bool) -> str:

@@ -10,6 +10,7 @@ from app.comparison import Compared, Group, by_group, compare
 from app.rank import index_of, rank
 from ehr.encounter import Record
 from ehr.terminology import Terminology
+from index.search import Index
 from model.baselines import categories, tfidf_neighbors
 from model.metrics import (
     COHORT,
@@ -33,6 +34,7 @@ class RetrievalReport(TypedDict):
     queries: int
     unusable: int  # test encounters in which the model could read nothing, left out for every method
     metrics: dict[str, Compared]
+    outcome_queries: int
     outcome_cohort: int
     outcomes: dict[str, Compared]
     precision_recall: dict[str, list[dict[str, float]]]
@@ -43,9 +45,11 @@ def score_retrieval(
     retriever: Retriever,
     stored: Sequence[Record],
     queries: Sequence[Record],
+    more: Sequence[Record],
     terminology: Terminology,
     progress: Progress,
 ) -> RetrievalReport | None:
+    """`more` are further queries, which count for the outcomes alone."""
     if not stored or not queries:
         return None
     progress(_STAGE, 0.0)
@@ -53,10 +57,17 @@ def score_retrieval(
     # A cohort that is most of a small store would only repeat the overall figure.
     cohort = min(OUTCOME_COHORT, max(10, stored_patients // 5))
     depth = min(max(cohort, COHORT), stored_patients)
-    asked, own = _rankings(retriever, stored, queries, depth, progress)
+    index = index_of(retriever, stored)
+    asked, own = _rankings(retriever, index, queries, depth)
     if not asked:
         return None
-    found = {"model": own, "tfidf": list(tfidf_neighbors(stored, asked, depth, terminology, retriever.settings.labels))}
+    progress(_STAGE, 0.3)
+    also_asked, also_own = _rankings(retriever, index, more, depth)
+    progress(_STAGE, 0.5)
+    everyone = asked + also_asked
+    baseline = list(tfidf_neighbors(stored, everyone, depth, terminology, retriever.settings.labels))
+    outcomes = _outcome_scores(stored, everyone, {"model": own + also_own, "tfidf": baseline}, cohort)
+    found = {"model": own, "tfidf": baseline[: len(asked)]}
     progress(_STAGE, 0.8)
     truth = retrieval_truth(retriever, stored, asked, terminology)
     scores = {method: truth.scores(rankings) for method, rankings in found.items()}
@@ -65,8 +76,9 @@ def score_retrieval(
         "queries": len(asked),
         "unusable": len(queries) - len(asked),
         "metrics": compare(scores, patients),
+        "outcome_queries": len(everyone),
         "outcome_cohort": cohort,
-        "outcomes": compare(_outcome_scores(stored, asked, found, cohort), patients),
+        "outcomes": compare(outcomes, [query["patient_id"] for query in everyone]),
         "precision_recall": {method: truth.precision_recall(rankings, depths) for method, rankings in found.items()},
         "groups": by_group(scores, patients, asked),
     }
@@ -83,18 +95,15 @@ def retrieval_truth(
 
 
 def _rankings(
-    retriever: Retriever, stored: Sequence[Record], queries: Sequence[Record], depth: int, progress: Progress
+    retriever: Retriever, index: Index, queries: Sequence[Record], depth: int
 ) -> tuple[list[Record], list[list[int]]]:
     """The queries that the service would answer, and its answers."""
-    index = index_of(retriever, stored)
     asked, found = [], []
-    for number, record in enumerate(queries):
+    for record in queries:
         query = retriever.query(record)
         if query.usable:
             asked.append(record)
             found.append(rank(retriever, index, query, depth).ids.tolist())
-        if number % 100 == 0:
-            progress(_STAGE, 0.2 + 0.3 * number / len(queries))
     return asked, found
 
 

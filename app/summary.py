@@ -27,7 +27,7 @@ def _plain(text: str, style: str = "") -> Text:
 
 
 def _table(header: Iterable[str], rows: Iterable[Iterable[str]]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0))
     for title in header:
         table.add_column(title, overflow="fold")
     for row in rows:

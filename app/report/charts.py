@@ -8,7 +8,7 @@ from app.comparison import BASELINES
 from app.evaluate_prediction import Calibration
 from model.training import Epoch
 
-LEFT, RIGHT, TOP, BOTTOM = 52, 388, 10, 240
+LEFT, RIGHT, TOP, BOTTOM = 52, 380, 10, 240
 _MIN_BIN = 10  # forecasts, below which a bin's observed share is noise
 
 Points = Sequence[tuple[float, float]]

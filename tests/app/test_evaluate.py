@@ -79,6 +79,14 @@ def test_it_agrees_with_the_outside_scorer(shared):
                 assert found == pytest.approx(expected, abs=1e-3), (method, metric)
 
 
+def test_encounters_past_the_sample_count_for_outcomes_alone(model, records, others, monkeypatch):
+    whole = evaluate(model, records, others, TERMS)["retrieval"]
+    monkeypatch.setattr("app.evaluate.sample.__defaults__", (30,))
+    part = evaluate(model, records, others, TERMS)["retrieval"]
+    assert (part["queries"], part["outcome_queries"]) == (30, len(others))
+    assert part["outcomes"]["died"]["model"] == pytest.approx(whole["outcomes"]["died"]["model"])
+
+
 def test_a_patient_in_the_store_is_excluded_and_reported(model, records, others):
     returned = others[0] | {"patient_id": records[0]["patient_id"], "encounter_id": "new"}
     evaluation = evaluate(model, records, [*others, returned], TERMS)
@@ -116,7 +124,7 @@ def test_with_no_signal_the_report_says_no_better_and_no_outcome_is_informative(
         records = [record | {field: value} for record, value in zip(records, drawn, strict=True)]
     card = train(records, TERMS, RetrieverSettings()).card
     assert "Retrieval is no better than TF-IDF" in card["verdict"]
-    assert "no better than frequency" in card["verdict"].replace("the patient's own history and ", "")
+    assert "Prediction is no better than" in card["verdict"]
     assert card["informative"] and not any(card["informative"].values())
 
 
@@ -138,6 +146,12 @@ def test_the_verdict_says_what_the_intervals_show(leads, patients, sentence):
         for method, factor in (("model", 0.1), ("tfidf", 0))
     }
     assert verdict("Search", compare(scores, list(map(str, range(patients))))) == sentence
+
+
+def test_a_baseline_that_was_not_beaten_leads_the_verdict():
+    base = np.linspace(0, 1, 30)
+    scores = {method: {"a": average(base + lead)} for method, lead in (("model", 1), ("history", 0), ("frequency", 1))}
+    assert verdict("It", compare(scores, list(map(str, range(30))))).startswith("It is no better than frequency")
 
 
 def test_the_groups_cover_every_query_by_sex_and_by_age(evaluation):
