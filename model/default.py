@@ -14,7 +14,7 @@ from model.hashing import Hasher, HashSettings, train_hasher
 from model.profile import ProfileEncoder, ProfileSettings, outcome_targets, train_profile
 from model.rerank import Weights, constants, similarities
 from model.training import Epoch, Progress
-from model.vector import OUTCOMES, Bytes, Packer
+from model.vector import OUTCOMES, Bytes, Floats, Packer
 
 BITS = 128
 _POOL = 20_000  # encounters from which the hash codes learn
@@ -60,11 +60,14 @@ def train_default(
     encoder, curve = train_profile(examples, outcome_targets(records), recipe.profile, seed, progress, device)
     rows = torch.from_numpy(np.random.default_rng(seed).permutation(len(records))[:_POOL])
     x, packer = examples.inputs.take(rows), Packer(features, encoder.head.out_features - OUTCOMES)
+    sample = [records[row] for row in rows.tolist()]
     with torch.no_grad():
         encoder.balance_outcomes(x)
-        pool = packer.pack([records[row] for row in rows.tolist()], x, encoder(x).cpu().numpy())
+        pool = packer.pack(sample, x, encoder(x).cpu().numpy())
     own = constants(pool, recipe.weights)
-    hasher = train_hasher(
-        pool, lambda row: similarities(row, pool, own, 0.0), bits, recipe.hashing, seed, progress, device
-    )
+
+    def score(row: int) -> Floats:
+        return similarities(pool[row], pool, own, *features.rarity(sample[row]))
+
+    hasher = train_hasher(pool, score, bits, recipe.hashing, seed, progress, device)
     return DefaultModel(packer, encoder, hasher, own.tolist()), curve

@@ -1,5 +1,6 @@
 """What the encoder sees of an encounter, as sparse weighted columns. Fitted once in training, and saved with it."""
 
+import math
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -40,6 +41,11 @@ class Reading(NamedTuple):
     weights: "array[float]"
     score: float = 0.0
     trouble: str | None = None  # the code of the notice, if it was left out
+
+
+class Rarity(NamedTuple):
+    novelty: float  # the share of an encounter's categories that training lacked
+    peers: float  # how many training patients would have them all, were they independent
 
 
 def token(kind: str, name: str, value: str = "") -> str:
@@ -85,9 +91,14 @@ class Features:
     """The columns are the age knots, then `PER_NUMBER` for each scale, then one for each token."""
 
     def __init__(
-        self, tokens: dict[str, float], scales: dict[str, Scale], hidden: CodeField, terminology: Terminology
+        self,
+        patients: int,
+        tokens: dict[str, float],
+        scales: dict[str, Scale],
+        hidden: CodeField,
+        terminology: Terminology,
     ) -> None:
-        self.shares = tokens  # of the training patients who had each
+        self.patients, self.shares = patients, tokens  # the share of the training patients who had each
         self.scales, self.terminology, self.fields = scales, terminology, visible_fields(hidden)
         self.first_column = {name: len(AGE_KNOTS) + PER_NUMBER * place for place, name in enumerate(scales)}
         first_token = len(AGE_KNOTS) + PER_NUMBER * len(scales)
@@ -127,17 +138,17 @@ class Features:
         scales = {
             name: Scale.fit(name, readings[name]) for name in _top(measured, MIN_PATIENTS_FOR_VALUES, MAX_NUMBERS)
         }
-        return cls(shares, scales, hidden, terminology)
+        return cls(len(patients), shares, scales, hidden, terminology)
 
     def state(self) -> dict[str, Any]:
         """Lists, as the order sets the columns and a JSON object need not keep it."""
         scales = [[name, *scale] for name, scale in self.scales.items()]
-        return {"tokens": list(self.shares), "shares": list(self.shares.values()), "scales": scales}
+        return {"patients": self.patients, "tokens": list(map(list, self.shares.items())), "scales": scales}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], hidden: CodeField, terminology: Terminology) -> "Features":
         scales = {name: Scale(*scale) for name, *scale in state["scales"]}
-        return cls(dict(zip(state["tokens"], state["shares"], strict=True)), scales, hidden, terminology)
+        return cls(state["patients"], dict(state["tokens"]), scales, hidden, terminology)
 
     def bags(self, encounters: Iterable[Encounter]) -> Bags:
         columns, weights, ends = array("i"), array("f"), array("i", [0])
@@ -161,11 +172,13 @@ class Features:
     def unknown_codes(self, encounter: Encounter) -> list[str]:
         return [code for field in self.fields for code in encounter.get(field, ()) if not self._codes(field, code)[1]]
 
-    def novelty(self, encounter: Encounter) -> float:
-        """The share of the diagnoses, or of the procedures if those are hidden, whose category training lacked."""
+    def rarity(self, encounter: Encounter) -> Rarity:
+        """Of the diagnosis categories, or of the procedures' if diagnoses are hidden."""
         field, levels = self.fields[0], self.terminology.levels
-        known = [token(field, levels(code).category) in self.column for code in encounter.get(field, ())]
-        return known.count(False) / max(len(known), 1)
+        categories = {levels(code).category for code in encounter.get(field, ())}
+        shares = sorted(self.shares.get(token(field, category), 0) for category in categories)
+        peers = math.prod((share or 1 / self.patients for share in shares), start=float(self.patients))
+        return Rarity(shares.count(0) / max(len(shares), 1), peers)
 
     def usable(self, encounter: Encounter) -> bool:
         return (

@@ -20,9 +20,9 @@ _STAGE = "Training the hash codes"
 @dataclass(frozen=True)
 class HashSettings:
     anchors: int = 6_000
-    neighbors: int = 30
+    neighbors: int = 8
     epochs: int = 20
-    sharpness: float = 12.0
+    sharpness: float = 20.0
     last_beta: float = 3.0
     rate: float = 0.01
 
@@ -70,7 +70,7 @@ def _unpack(vectors: Bytes) -> tuple[Floats, NDArray[np.int32], Floats, NDArray[
 
 def train_hasher(
     pool: Bytes,
-    score: Callable[[Bytes], Floats],
+    score: Callable[[int], Floats],
     bits: int,
     settings: HashSettings,
     seed: int,
@@ -79,12 +79,12 @@ def train_hasher(
 ) -> Hasher:
     """Draws each anchor's code towards those of its best rows by `score`, and away from the batch's other rows.
 
-    `pool` holds vectors in random order, and `score` gives one vector's similarity to each of them.
+    `pool` holds vectors in random order, and `score` gives the similarity of one of its rows to each.
     """
     anchors, neighbors = min(settings.anchors, len(pool)), min(settings.neighbors, 1 + len(pool) // 20)
     best = np.empty((anchors, neighbors), np.int64)
     for anchor in range(anchors):
-        scores = score(pool[anchor])
+        scores = score(anchor)
         scores[anchor] = -1
         best[anchor] = np.argpartition(-scores, neighbors)[:neighbors]
     with seeded(seed):

@@ -16,12 +16,13 @@ _LEAST_SPREAD = 64  # so that differences which are only noise are not blown up
 class Weights(NamedTuple):
     """One set for all data, fitted on validation splits of three public sets at once."""
 
-    gain: float = 3.4
-    overlap: float = 0.22
+    gain: float = 5.5
+    crowding: float = 0.085  # how far the gain counts for less where many patients share the diagnoses
+    overlap: float = 0.16
     profile: float = 1.0
-    profile_squared: float = 0.43
-    relief: float = 6.0  # how far shared diagnoses excuse a different profile
-    sketch: float = 0.17
+    profile_squared: float = 0.63
+    relief: float = 15.0  # how far shared diagnoses excuse a different profile
+    sketch: float = 0.19
     outcome: float = 0.03
     twin: float = 0.5  # the distance within which a near copy of the query is lifted towards 1
 
@@ -43,17 +44,16 @@ def _squared_distance(query: Bytes, vectors: Bytes, row: int, start: int, size: 
 
 
 @compiled
-def similarities(query: Bytes, vectors: Bytes, constants: NDArray[np.float64], novelty: float) -> Floats:
-    """`novelty`, the share of the query's categories that training lacked, lowers all scores and keeps their order."""
+def similarities(query: Bytes, vectors: Bytes, constants: NDArray[np.float64], novelty: float, peers: float) -> Floats:
+    """`novelty` and `peers` are the query's `Rarity`."""
     profile_spread, sketch_spread = constants[:2]
-    gain, overlap, profile, profile_squared, relief, sketch, outcome, twin = constants[2:]
-    overlap *= np.sqrt(profile_spread / 255)
+    gain, crowding, overlap, profile, profile_squared, relief, sketch, outcome, twin = constants[2:]
     roots = query[PROFILE_AT:].astype(np.int32)  # 255 is a probability of 1
     mass, peak = (roots * roots).sum(), max(roots.max(), 1)
     chances, step = np.rint(255 * (roots / peak) ** 2).astype(np.int32), peak**2 / 255**3
     both = (roots * roots * chances).sum() * step
     own_gain = both / max(2 * mass - both, 1)
-    gain_unit = np.sqrt(max(own_gain, 1e-3))
+    gain *= max(own_gain, 1e-3) ** -0.25 * max(peers, 0.0025) ** -crowding
     own = query[:OUTCOMES_AT].view(np.uint16)
     own = own[own > 0]
 
@@ -85,14 +85,15 @@ def similarities(query: Bytes, vectors: Bytes, constants: NDArray[np.float64], n
         masses, both = float(mass) + sums[0, row], sums[2, row] * step
         common, union, numbers, findings = sums[3, row], sums[4, row], float(sums[6, row]), float(sums[7, row])
         j = common / max(union, 1)
-        g = (both / max(masses - both, 1.0) - own_gain) / gain_unit
+        g = both / max(masses - both, 1.0) - own_gain
         h = np.sqrt(masses - 2.0 * sums[1, row]) / profile_spread
         z = np.sqrt(numbers + findings) / sketch_spread
         o = np.sqrt(float(sums[5, row])) / PER_DEVIATION
-        score = j * (gain * g + overlap) - sketch * z - outcome * o
-        score -= profile * h / (1 + relief * j) + profile_squared * h * h
-        x = 1.5 * score + 0.9 - 0.7 * novelty
-        squashed = 0.5 + 0.5 * x / np.sqrt(1 + x * x)
         apart = np.sqrt(numbers + 16 * findings) / sketch_spread + h / 4 + (union - common)
-        scores[row] = squashed + (1 - squashed) * max(0.0, 1 - apart / twin) ** 2
+        alike = max(0.0, 1 - apart / twin)
+        score = j * (gain * g * (1 - alike) ** 2 + overlap) - sketch * z - outcome * o
+        score -= profile * h / (1 + relief * j) + profile_squared * h * h
+        x = 1.5 * score + 0.9 - 0.7 * novelty  # the same for every row, so it only sets the level
+        squashed = 0.5 + 0.5 * x / np.sqrt(1 + x * x)
+        scores[row] = squashed + (1 - squashed) * alike * alike
     return scores

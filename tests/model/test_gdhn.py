@@ -1,0 +1,63 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from ehr.terminology import Concept, Terminology
+from model.gdhn import LabelEncoder, PatientEncoder, continuation, objective, pair
+from model.labels import label_graph, label_matrix, labeller, too_fine
+
+TERMS = Terminology([Concept(f"ndc:{n}", maps_to="atc:C03CA01") for n in range(13)])
+
+
+def test_pair_loss_follows_the_equation():
+    a, b = torch.randn(2, 4, 8, generator=torch.Generator().manual_seed(0))
+    s = torch.eye(4, dtype=torch.bool)
+    inner = [(float(a[i] @ b[j]), i == j) for i in range(4) for j in range(4)]
+    expected = sum(16 / (4 if same else 12) * (math.log1p(math.exp(x)) - same * x) for x, same in inner)
+    assert float(pair(a, b, s)) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("labels", [torch.zeros(4, 3), torch.ones(4, 3)], ids=["no similar pair", "all similar"])
+def test_a_one_sided_batch_gives_finite_gradients(labels):
+    encoder, h = LabelEncoder(torch.eye(3), 16), torch.ones(4, 16, requires_grad=True)
+    objective(h, encoder(labels), labels).backward()
+    assert all(weight.grad.isfinite().all() for weight in (h, *encoder.parameters()))
+
+
+def test_label_graph_follows_the_equation():
+    labels = label_matrix([{"a", "b"}, {"a", "b"}, {"c"}, {"a", "c"}], {"a": 0, "b": 1, "c": 2})
+    own = np.log([[4 / 3, 4 / 3, 1], [4 / 3, 2, 1], [1, 1, 2]]) + np.eye(3)  # a and c meet less often than by chance
+    assert label_graph(labels).numpy() == pytest.approx(own / np.sqrt(np.outer(own.sum(1), own.sum(1))), abs=1e-6)
+
+
+def test_beta_rises_every_20th_epoch():
+    assert [continuation(epoch) for epoch in (0, 19, 20, 39, 60)] == [1, 1, 2**0.5, 2**0.5, 2]
+
+
+def test_the_width_is_half_the_features_up_to_a_bound():
+    with torch.device("meta"):
+        assert [len(PatientEncoder(features, 64).bias) for features in (600, 100_000)] == [300, 2_048]
+
+
+@pytest.mark.parametrize(
+    ("field", "level", "codes", "expected"),
+    [
+        ("medications", None, [f"ndc:{n}" for n in range(13)], {"atc:C03CA"}),
+        ("medications", 2, ["atc:C03CA01", "drug:insulin"], {"atc:C03", "drug:insulin"}),
+        ("medications", None, ["atc:B05XA03"], set()),
+        ("diagnoses", None, ["icd10cm:I50.23", "icd9cm:E849.7"], {"icd10cm:I50", "icd9cm:E849"}),
+        ("diagnoses", 1, ["icd10cm:I50.23"], {"icd10cm:I00-I99"}),
+        ("diagnoses", 4, ["icd10cm:I50.23", "icd10cm:I10"], {"icd10cm:I50.2", "icd10cm:I10"}),
+        ("procedures", 1, ["cpt:93306"], {"cpt:93306"}),
+    ],
+)
+def test_labels_count_at_their_level_and_ignored_ones_take_their_descendants(field, level, codes, expected):
+    assert labeller(TERMS, field, level, ["atc:B05"])({field: codes}) == expected
+
+
+def test_labels_are_too_fine_when_only_a_patients_own_stays_are_similar():
+    records = [{"patient_id": str(row // 2)} for row in range(100)]
+    assert too_fine(records, [{str(row // 2)} for row in range(100)])[0]["code"] == "labels_too_fine"
+    assert not too_fine(records, [{str(row // 10)} for row in range(100)])
