@@ -7,9 +7,16 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import IO
 
+from ehr.errors import NearcaseError
+
 
 @contextmanager
 def replacing(target: Path) -> Iterator[IO[bytes]]:
+    if target.exists() and not target.is_file():  # a device would be replaced, not written to
+        raise NearcaseError("invalid_input", f"{target} is not a regular file")
+    target = target.resolve()
+    if not target.parent.is_dir():
+        raise NearcaseError("invalid_input", f"{target.parent}: No such folder")
     with NamedTemporaryFile(dir=target.parent, prefix=f".{target.name}.", delete=False) as out:
         try:
             yield out

@@ -88,8 +88,8 @@ class ShardSnapshot:
             }
             found += [rows[place] for place in np.flatnonzero(alive & ~np.isin(ids % shards, list(limits))).tolist()]
             exact = True
-        distances, ids, ties, groups, vectors = zip(*found, strict=True) if found else ((),) * 5
-        keys = np.array([list(map(int, distances)), ties, ids, groups], np.int64)
+        distances, numbers, ties, groups, vectors = zip(*found, strict=True) if found else ((),) * 5
+        keys = np.array([list(map(int, distances)), ties, numbers, groups], np.int64)
         first = np.lexsort((keys[1], keys[0]))[: max(n, 0)]
         table = np.frombuffer(b"".join(vectors), np.uint8).reshape(len(found), self.widths[1])
         return Hits(np.ascontiguousarray(keys[:, first]), table[first])

@@ -1,7 +1,7 @@
 """Makes shards foreign servers of the main database."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
@@ -16,7 +16,7 @@ _SEARCH = "-c hnsw.ef_search=1000 -c hnsw.iterative_scan=relaxed_order -c jit=of
 _SERVER = {"extensions": "vector", "async_capable": "true", "fetch_size": "10000", "options": _SEARCH}
 
 
-def _options(options: dict[str, object]) -> sql.Composable:
+def _options(options: Mapping[str, object]) -> sql.Composable:
     return sql.SQL(", ").join(sql.SQL("{} {}").format(sql.Identifier(k), str(v)) for k, v in options.items())
 
 
@@ -30,7 +30,7 @@ def attach(database: Database, urls: Sequence[str]) -> None:
             if connection.execute(update(shards).where(shards.c.url == url).values(attached=True)).rowcount:
                 continue
             name, options = f"nearcase_shard_{secrets.token_hex(4)}", {**CONNECTION, **conninfo_to_dict(url), **_SERVER}
-            login = {key: options.pop(key) for key in ("user", "password") if key in options}
+            login: dict[str, object] = {key: options.pop(key) for key in ("user", "password") if key in options}
             server = sql.SQL("CREATE SERVER {} FOREIGN DATA WRAPPER postgres_fdw OPTIONS ({})")
             cursor.execute(server.format(sql.Identifier(name), _options(options)))
             mapping = sql.SQL("CREATE USER MAPPING FOR CURRENT_USER SERVER {} OPTIONS ({})")

@@ -23,7 +23,7 @@ def _files(settings: Settings) -> tuple[Path, Path]:
 def back_up(settings: Settings, store: Store, target: Path) -> None:
     """The trail is copied last, so it covers every write in the copy. `VACUUM INTO` leaves deleted data behind."""
     _files(settings)
-    if target.exists() and target.stat().st_size and not zipfile.is_zipfile(target):
+    if target.is_file() and target.stat().st_size and not zipfile.is_zipfile(target):
         raise NearcaseError("file_exists", f"{target} exists and is not a backup. Choose another name")
     with replacing(target) as out, zipfile.ZipFile(out, "w") as archive, TemporaryDirectory(dir=target.parent) as work:
         for member, database in zip(MEMBERS, (store.records, store.audit), strict=True):

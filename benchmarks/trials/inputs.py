@@ -52,8 +52,8 @@ def _requests(records):
         return {"history": [copy_of(record, "p", f"e{n}") for n, record in zip(range(size), itertools.cycle(records))]}
 
     return [
-        ("/encounters", padded([]), 64 * MIB, 256 * MIB),
-        ("/retrieve", padded(query()), 16 * MIB, 256 * MIB),
+        ("/encounters", padded([]), 64 * MIB, 200 * MIB),
+        ("/retrieve", padded(query()), 16 * MIB, 200 * MIB),
         ("/encounters", batch, 10_000, 500_000),
         ("/predict", history, 2_000, 20_000),
         ("/retrieve", lambda size: {"encounter": codes(size)}, 10_000, 500_000),
@@ -73,7 +73,8 @@ def limits(rig):
                 body = make(size)
                 content = (body if isinstance(body, str) else json.dumps(body)).encode()
                 began = time.monotonic()
-                reply = http.post(path, content=content)
+                pieces = (content[start : start + MIB] for start in range(0, len(content), MIB))  # or httpx is slow
+                reply = http.post(path, content=pieces, headers={"Content-Length": str(len(content))})
                 assert reply.status_code in ((200,) if size == limit else (413, 422)), (path, size, reply.text[:300])
                 slowest = max(slowest, (time.monotonic() - began) * (size > limit))
         assert http.post("/retrieve", content=(b" " * MIB for _ in range(17))).status_code == 413  # no length stated

@@ -130,7 +130,8 @@ def test_backup_and_restore_never_overwrite(nearcase, file_of, records, settings
     ("arguments", "variables", "cause"),
     [
         (["load", "nowhere.jsonl"], {}, "nowhere.jsonl: No such file"),
-        (["backup", "no/such/folder"], {}, "No such file"),
+        (["backup", "no/such/file"], {}, "No such folder"),
+        (["backup", "."], {}, "not a regular file"),
         (["keys", "list"], {"NEARCASE_DEVICE": "tpu"}, "NEARCASE_DEVICE"),
         (["keys", "list"], {"NEARCASE_DEVICE": "cuda", "CUDA_VISIBLE_DEVICES": ""}, "No CUDA GPU"),
         (["keys", "list"], {"NEARCASE_DATABASE_URL": "mysql://user:secret@db/x"}, "NEARCASE_DATABASE_URL"),

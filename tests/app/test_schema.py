@@ -13,7 +13,11 @@ def test_the_migrations_make_the_schema_that_the_code_expects(empty):
     for database in (store.records, store.audit):
 
         def in_this_file(item, name, kind, *_, database=database):
-            return kind != "table" or not database.embedded or (name in ("audit", "used_tokens")) == (database is store.audit)
+            return (
+                kind != "table"
+                or not database.embedded
+                or (name in ("audit", "used_tokens")) == (database is store.audit)
+            )
 
         with database.connected() as connection:
             context = MigrationContext.configure(connection, opts={"include_object": in_this_file})

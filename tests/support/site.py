@@ -1,14 +1,14 @@
 """An installation for a test: a store with a key, and the application called in this process."""
 
-from app.train import train
 from fastapi.testclient import TestClient
-from model.retriever import RetrieverSettings
 
 from app import catalog, ingest, reindex
 from app.api.factory import create_app
 from app.service import Service
 from app.store import keys
+from app.train import train
 from ehr.terminology import Terminology
+from model.retriever import RetrieverSettings
 
 
 class Site:
