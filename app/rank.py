@@ -14,6 +14,7 @@ from index.search import Index
 from index.shortlist import shortlist
 from model.retriever import Query, Retriever
 
+LEADING_PLACES = 10  # these are read one by one, and the rest mostly as a cohort, so they are chosen differently
 FIXED_PLACES = 100  # these come from one shortlist, however many patients are asked for
 EVERYONE = Where()
 
@@ -40,9 +41,16 @@ def rank(
 
     def best(length: int, holding: int, count: int) -> Ranking:
         hits = shortlist(index, query.code, length, holding, where)
-        similarities = retriever.similarity(query, hits.vectors, hits.distances)
-        places = _best_of_each(similarities, hits.groups, count)
-        return Ranking(hits.ids[places], hits.distances[places], similarities[places], hits.groups[places])
+        lead, likeness = retriever.similarity(query, hits.vectors, hits.distances)
+        leaders = _best_of_each(lead, hits.groups, min(count, LEADING_PLACES))
+        rest = _best_of_each(likeness, hits.groups, count) if count > len(leaders) else leaders
+        taken = set(hits.groups[leaders].tolist())
+        rest = rest[[group not in taken for group in hits.groups[rest].tolist()]][: count - len(leaders)]
+        above, below = lead[leaders], likeness[rest]
+        if len(rest) and below[0] > above[-1]:  # scaled down, so that one falling score orders the whole list
+            below = np.minimum(below * (above[-1] / below[0]), above[-1])
+        places = np.concatenate([leaders, rest])
+        return Ranking(hits.ids[places], hits.distances[places], np.concatenate([above, below]), hits.groups[places])
 
     length = retriever.shortlist(len(index) if stored is None else stored)
     first = best(length, FIXED_PLACES, min(patients, FIXED_PLACES))

@@ -42,14 +42,14 @@ TRAINING = {
 SCORING = {
     "no-gain": Weights(gain=0),
     "no-crowding": Weights(crowding=0),
-    "no-overlap": Weights(overlap=0),
+    "no-overlap": Weights(overlap=0, lead_overlap=0),
     "no-relief": Weights(relief=0),
     "no-profile": Weights(profile=0, profile_squared=0),
     "no-sketch": Weights(sketch=0),
     "no-outcomes": Weights(outcome=0),
     "no-twins": Weights(twin=1e-9),
 }
-VARIANTS = [*TRAINING, *SCORING, "codes-alone", "every-row"]
+VARIANTS = [*TRAINING, *SCORING, "one-score", "codes-alone", "every-row"]
 
 
 def changed(retriever, variant):
@@ -58,7 +58,9 @@ def changed(retriever, variant):
     if variant == "every-row":
         other.shortlist = lambda stored: stored
     elif variant == "codes-alone":
-        other.similarity = lambda query, vectors, distances: (1 - distances / other.bits).astype(np.float32)
+        other.similarity = lambda query, vectors, distances: np.float32([1 - distances / other.bits] * 2)
+    elif variant == "one-score":
+        other.similarity = lambda *arguments: retriever.similarity(*arguments)[[0, 0]]
     elif variant in SCORING:
         other.network = copy.copy(retriever.network)
         other.network.constants = np.array([*retriever.network.constants[:2], *SCORING[variant]])

@@ -2,7 +2,7 @@
 
 python -m benchmarks.retrieval_quality [CASE...] [--shared DIR] [--seeds N...]
 
-namcs, nhanes, diabetes130   the default model. diabetes130 adds outcomes, and the shortlist beside a full re-rank.
+namcs, nhanes, diabetes130   the default. diabetes130 adds outcomes, and the shortlist beside a full re-rank at seed 0.
 half                         trained on half of namcs's practices, with only the other half stored
 registry                     1,100 rows of nhanes, without diagnoses
 gdhn                         GDHN as published, on namcs
@@ -79,7 +79,7 @@ def measure(case, seed, bench, tool):
         figures |= {f"{metric} / TF-IDF": own[metric] / baseline[metric] for metric in METRICS if baseline[metric]}
         if case == "diabetes130":
             figures |= outcomes(tool["client"](server.url, server.key), queries)
-    if case == "diabetes130":
+    if case == "diabetes130" and seed == 0:
         retriever = changed(from_bytes(file.read_bytes()).retriever, "every-row")
         found = rankings(retriever, index_of(retriever, stored), queries, COHORT)
         figures["ndcg@10 / full re-rank"] = (
@@ -102,7 +102,7 @@ def main():
                 runs.append(measure(case, seed, Bench(args.shared, Path(folder)), tool))
         print(f"{case}: the mean, then each seed")
         for name in runs[0]:
-            values = [figures[name] for figures in runs]
+            values = [figures[name] for figures in runs if name in figures]
             print(f"  {name:34}{np.mean(values):9.4f}  ", *(f"{value:.4f}" for value in values), flush=True)
 
 

@@ -16,7 +16,8 @@ _LEAST_SPREAD = 64  # so that differences which are only noise are not blown up
 class Weights(NamedTuple):
     """One set for all data, fitted on validation splits of three public sets at once."""
 
-    gain: float = 5.5
+    gain: float = 12.0
+    lead_overlap: float = 0.24
     crowding: float = 0.085  # how far the gain counts for less where many patients share the diagnoses
     overlap: float = 0.16
     profile: float = 1.0
@@ -44,10 +45,17 @@ def _squared_distance(query: Bytes, vectors: Bytes, row: int, start: int, size: 
 
 
 @compiled
+def _squashed(score: float, novelty: float, alike: float) -> float:
+    x = 1.5 * score + 0.9 - 0.7 * novelty  # the same for every row, so it only sets the level
+    squashed = 0.5 + 0.5 * x / np.sqrt(1 + x * x)
+    return float(squashed + (1 - squashed) * alike * alike)
+
+
+@compiled
 def similarities(query: Bytes, vectors: Bytes, constants: NDArray[np.float64], novelty: float, peers: float) -> Floats:
-    """`novelty` and `peers` are the query's `Rarity`."""
+    """2 x rows: the lead score, and the likeness, which lacks the gain. `novelty` and `peers` are a `Rarity`."""
     profile_spread, sketch_spread = constants[:2]
-    gain, crowding, overlap, profile, profile_squared, relief, sketch, outcome, twin = constants[2:]
+    gain, lead_overlap, crowding, overlap, profile, profile_squared, relief, sketch, outcome, twin = constants[2:]
     roots = query[PROFILE_AT:].astype(np.int32)  # 255 is a probability of 1
     mass, peak = (roots * roots).sum(), max(roots.max(), 1)
     chances, step = np.rint(255 * (roots / peak) ** 2).astype(np.int32), peak**2 / 255**3
@@ -80,7 +88,7 @@ def similarities(query: Bytes, vectors: Bytes, constants: NDArray[np.float64], n
         sums[6, row] = _squared_distance(query, vectors, row, NUMBERS_AT, FINDINGS_AT - NUMBERS_AT)
         sums[7, row] = _squared_distance(query, vectors, row, FINDINGS_AT, PROFILE_AT - FINDINGS_AT)
 
-    scores = np.empty(len(vectors), np.float32)
+    scores = np.empty((2, len(vectors)), np.float32)
     for row in range(len(vectors)):
         masses, both = float(mass) + sums[0, row], sums[2, row] * step
         common, union, numbers, findings = sums[3, row], sums[4, row], float(sums[6, row]), float(sums[7, row])
@@ -91,9 +99,7 @@ def similarities(query: Bytes, vectors: Bytes, constants: NDArray[np.float64], n
         o = np.sqrt(float(sums[5, row])) / PER_DEVIATION
         apart = np.sqrt(numbers + 16 * findings) / sketch_spread + h / 4 + (union - common)
         alike = max(0.0, 1 - apart / twin)
-        score = j * (gain * g * (1 - alike) ** 2 + overlap) - sketch * z - outcome * o
-        score -= profile * h / (1 + relief * j) + profile_squared * h * h
-        x = 1.5 * score + 0.9 - 0.7 * novelty  # the same for every row, so it only sets the level
-        squashed = 0.5 + 0.5 * x / np.sqrt(1 + x * x)
-        scores[row] = squashed + (1 - squashed) * alike * alike
+        likeness = j * overlap - sketch * z - outcome * o - profile * h / (1 + relief * j) - profile_squared * h * h
+        lead = likeness + j * (gain * g * (1 - alike) ** 2 + lead_overlap)
+        scores[0, row], scores[1, row] = _squashed(lead, novelty, alike), _squashed(likeness, novelty, alike)
     return scores

@@ -102,10 +102,10 @@ class Retriever:
         return Query(encounter, self.features, codes[0], vectors[0], self.features.rarity(encounter))
 
     def similarity(self, query: Query, vectors: Bytes, distances: NDArray[np.integer]) -> Floats:
-        """From 0 to 1 for each row, whatever the other rows are."""
+        """2 x rows, from 0 to 1 whatever the other rows are: the score of the leading places, and that of the rest."""
         if isinstance(self.network, DefaultModel):
             return similarities(query.vector, np.ascontiguousarray(vectors), self.network.constants, *query.rarity)
-        return (1 - distances / self.bits).astype(np.float32)
+        return np.tile(1 - distances / self.bits, (2, 1)).astype(np.float32)
 
     def shortlist(self, stored: int) -> int:
         """How many rows to re-rank. A shorter code tells fewer rows apart, so it needs more."""
@@ -216,5 +216,5 @@ def _close(retriever: Retriever, stored: Sequence[Record], validation: Sequence[
     for query in map(retriever.query, validation):
         distances = np.bitwise_count(codes ^ query.code).sum(1)
         near = np.argsort(distances, kind="stable")[: retriever.shortlist(len(stored))]
-        best.append(retriever.similarity(query, vectors[near], distances[near]).max())
+        best.append(retriever.similarity(query, vectors[near], distances[near])[0].max())
     return float(np.quantile(best, FAR, method="lower"))
