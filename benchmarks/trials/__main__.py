@@ -36,9 +36,7 @@ with ExitStack() as stack:
 
     trials = {
         "kills": lambda: kills.kills(rig(), 50),
-        "kills-postgres": lambda: kills.kills(rig(postgres.new_database()), 10),
         "switches": lambda: switches.switches(rig(), 20),
-        "switches-postgres": lambda: switches.switches(rig(postgres.new_database()), 20),
         "postgres-stopped": lambda: outages.postgres_stopped(rig(postgres.new_database()), postgres),
         "redis-stopped": lambda: outages.redis_stopped(rig(), redis),
         "disk-full": disk_full,

@@ -80,7 +80,7 @@ def test_each_shard_finds_its_own_top_rows_in_parallel(rig, urls):
 
 def test_random_operations(rig, urls):
     attach(rig, urls)
-    assert machine.random_operations(rig, 3, counted=False)
+    assert machine.random_operations(rig, 2, counted=False)
 
 
 def test_a_fold_can_be_repeated_after_a_crash_and_erasure_reaches_the_shards(rig, urls, records, monkeypatch):

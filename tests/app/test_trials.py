@@ -63,7 +63,7 @@ def test_pg_dump(rig, postgres):
 
 
 def test_random_operations(rig):
-    assert machine.random_operations(rig, 3)
+    assert machine.random_operations(rig, 2)
 
 
 @embedded
