@@ -1,5 +1,6 @@
 """One command from nothing to a running service."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,17 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 HOST, PATIENTS = "127.0.0.1", 2_000
+
+
+def _example(records: list["Record"]) -> "Record":
+    """One with several diagnoses, all of them common, so that it has close neighbours."""
+    counts = Counter(code for record in records for code in record.get("diagnoses", ()))
+
+    def merit(record: "Record") -> tuple[int, int]:
+        codes = record.get("diagnoses", [])
+        return min(len(codes), 4), min(map(counts.__getitem__, codes), default=0)
+
+    return max(records, key=merit)
 
 
 def _invitation(address: str, key: str, example: "Record", synthetic: bool) -> str:
@@ -68,6 +80,6 @@ def demo(
             event.model = train_model(service, RetrieverSettings(), None, activate=True)
             key = keys.create(service.database, "demo", ["admin"])
             with service.database.connected() as connection:
-                example = max(reading.latest(connection, 20), key=lambda record: len(record.get("diagnoses", ())))
+                example = _example(reading.latest(connection, 500))
         invitation = _invitation(f"http://{HOST}:{port}", key, example, synthetic=not data)
         server.serve(settings, HOST, port, workers=1, on_ready=lambda: print(invitation, flush=True))
