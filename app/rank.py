@@ -58,7 +58,7 @@ def rank(
         return first
     wider = best(max(length, 4 * patients), patients, patients)
     rest = np.flatnonzero(~np.isin(wider.groups, first.groups))[: patients - FIXED_PLACES]
-    return Ranking._make(np.concatenate([a, b[rest]]) for a, b in zip(first, wider, strict=True))
+    return Ranking._make(np.concatenate([a, np.take(b, rest)]) for a, b in zip(first, wider, strict=True))
 
 
 def _best_of_each(similarities: NDArray[np.float32], groups: NDArray[np.int64], count: int) -> NDArray[np.int64]:
