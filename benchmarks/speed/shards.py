@@ -15,7 +15,11 @@ from benchmarks.speed.queries import FILTER
 from benchmarks.speed.shortlist import ndcg, treated_visits
 from tests.support.servers import Postgres
 
-FILTERS: dict[str, Filter] = {"no filter": {}, "wide": FILTER, "narrow": {"diagnoses": {"all": ["icd10cm:I50"]}}}
+FILTERS: dict[str, Filter] = {
+    "no filter": {},
+    "wide": {**FILTER, "sex": ["female"]},
+    "narrow": {"diagnoses": {"all": ["icd10cm:I50"]}},
+}
 TUNING = ("-c", "shared_buffers=1GB", "-c", "maintenance_work_mem=1GB", "-c", "max_wal_size=8GB")
 
 
