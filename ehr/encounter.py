@@ -179,10 +179,6 @@ def to_record(value: object) -> Record:
     return validate(_RECORD, value)
 
 
-def record_from_json(text: bytes | str) -> Record:
-    return to_record(parse_json(text))
-
-
 def in_order(encounters: Iterable[E]) -> list[E]:
     """One patient's encounters, oldest first: by `start`, else by `sequence`, else as given.
 

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ehr.encounter import in_order, record_from_json, to_encounter, to_record
+from ehr.encounter import in_order, parse_json, to_encounter, to_record
 from ehr.errors import NearcaseError
 
 IDS = {"patient_id": "007", "encounter_id": "1234567890123456789"}
@@ -20,7 +20,7 @@ def test_a_record_is_normalised_and_survives_json():
         "diagnoses": ["icd10cm:I50.9"],
         "observations": {"a": 0, "c": {"value": 1.4, "unit": "mg/dL"}, "d": "<0.01", "e": False},
     }
-    assert record_from_json(orjson.dumps(record)) == record
+    assert to_record(parse_json(orjson.dumps(record))) == record
 
 
 @pytest.mark.parametrize(
