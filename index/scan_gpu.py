@@ -11,7 +11,6 @@ from index.rows import Bytes, Ints
 from index.scan_cpu import PLAN_SLACK
 
 _MOST = 255  # minima are bytes, and a block in which no row passes gets this
-_TILE = 8  # blocks for each program
 _UPLOAD = 2**22  # rows at a time
 
 
@@ -34,25 +33,23 @@ def _block_minima(  # type: ignore[no-untyped-def]
     stride,
     WORDS: tl.constexpr,
     MASKED: tl.constexpr,
-    TILE: tl.constexpr,
     BLOCK: tl.constexpr,
     MOST: tl.constexpr,
 ):
-    # Neighbouring programs take one tile for different queries, so a batch reads the codes from memory once.
-    program = tl.program_id(0).to(tl.int64)
-    query = program % batch
-    block = program // batch * TILE + tl.arange(0, TILE)
-    position = block[:, None] * BLOCK + tl.arange(0, BLOCK)[None, :]
-    inside = block[:, None] < blocks
-    distance = tl.zeros((TILE, BLOCK), tl.uint32)
+    """One warp takes one block, and keeps its codes in registers for all the queries."""
+    block = tl.program_id(0).to(tl.int64)
+    row = tl.arange(0, BLOCK)
+    words = ()
     for word in tl.static_range(WORDS):
-        code = tl.load(codes + blocks.to(tl.int64) * (word * BLOCK) + position, inside, 0)
-        distance += _popcount((code ^ tl.load(queries + query * WORDS + word)).to(tl.uint32))
-    least = distance.to(tl.int32)
+        words += (tl.load(codes + (blocks.to(tl.int64) * word + block) * BLOCK + row),)
+    handicap = tl.zeros((BLOCK,), tl.int32)
     if MASKED:
-        passing = (tl.load(mask + (position >> 5), inside, 0) >> (position & 31).to(tl.int32)) & 1
-        least = tl.where(passing != 0, least, MOST)
-    tl.store(minima + query * stride + block, tl.minimum(tl.min(least, 1), MOST).to(tl.uint8), block < blocks)
+        handicap = (~tl.load(mask + block * (BLOCK // 32) + (row >> 5)) >> (row & 31) & 1) * MOST
+    for query in range(batch):
+        distance = handicap
+        for word in tl.static_range(WORDS):
+            distance += _popcount((words[word] ^ tl.load(queries + query * WORDS + word)).to(tl.uint32)).to(tl.int32)
+        tl.store(minima + query * stride + block, tl.minimum(tl.min(distance), MOST).to(tl.uint8))
 
 
 class GpuScan:
@@ -78,7 +75,7 @@ class GpuScan:
         count = self._codes.shape[1] // BLOCK
         minima = torch.empty((len(queries), 1, count + PLAN_SLACK), dtype=torch.uint8, device=self.device)
         with torch.cuda.device(minima.get_device()):
-            _block_minima[(triton.cdiv(count, _TILE) * len(queries),)](
+            _block_minima[(count,)](
                 self._codes,
                 self._upload(queries),
                 self._codes if mask is None else self._upload(mask),
@@ -88,9 +85,9 @@ class GpuScan:
                 minima.stride(0),
                 WORDS=len(self._codes),
                 MASKED=mask is not None,
-                TILE=_TILE,
                 BLOCK=BLOCK,
                 MOST=_MOST,
+                num_warps=1,
             )
         return minima.cpu().numpy()
 

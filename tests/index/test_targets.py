@@ -34,8 +34,8 @@ sys.modules["faiss"] = None
 import triton
 from triton.backends.compiler import GPUTarget
 from index.scan_gpu import _block_minima
-signature = dict(zip(_block_minima.arg_names, ["*i32"] * 3 + ["*u8"] + ["i32"] * 3 + ["constexpr"] * 5))
-constants = {"WORDS": 4, "MASKED": True, "TILE": 8, "BLOCK": 512, "MOST": 255}
+signature = dict(zip(_block_minima.arg_names, ["*i32"] * 3 + ["*u8"] + ["i32"] * 3 + ["constexpr"] * 4))
+constants = {"WORDS": 4, "MASKED": True, "BLOCK": 512, "MOST": 255}
 source = triton.compiler.ASTSource(_block_minima, signature, constants)
 print(triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["ptx"])
 """
