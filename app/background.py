@@ -7,7 +7,7 @@ import sys
 import threading
 from contextlib import ExitStack
 
-from app import reindex, snapshots
+from app import garbage, reindex, snapshots
 from app.service import Service
 from app.settings import read_settings
 from ehr.errors import NearcaseError
@@ -57,6 +57,7 @@ def _end_with_parent() -> None:
 def main(model_id: str | None = None) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.nice(10)
+    garbage.collect_rarely()
     try:
         service = Service(read_settings())
         if model_id:

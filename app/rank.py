@@ -9,7 +9,7 @@ from app import facets
 from app.encoding import encode, shape_of
 from ehr.encounter import Record
 from index.mask import Where
-from index.rows import Hits, Ints
+from index.rows import Ints
 from index.search import Index
 from index.shortlist import shortlist
 from model.retriever import Query, Retriever
@@ -26,7 +26,6 @@ class Ranking(NamedTuple):
     ids: Ints
     distances: Ints
     similarities: Floats
-    groups: Ints
     closest: float  # the best likeness. A lead score is no sign of a match, since gain can lift a stranger's.
 
 
@@ -40,26 +39,21 @@ def rank(
     retriever: Retriever, index: Index, query: Query, patients: int, where: Where = EVERYONE, stored: int | None = None
 ) -> Ranking:
     """`stored` is the number of encounters, for an index that cannot count its own."""
-
     length = retriever.shortlist(len(index) if stored is None else stored)
     hits = shortlist(index, query.code, length, FIXED_PLACES, where)
     lead, likeness = retriever.similarity(query, hits.vectors, hits.distances)
     places, similarities = _places(lead, likeness, hits.groups, min(patients, FIXED_PLACES))
-    first = _ranking(hits, places, similarities, float(likeness.max(initial=0)))
-    if patients <= FIXED_PLACES or len(first.ids) < FIXED_PLACES:
+    first = Ranking(hits.ids[places], hits.distances[places], similarities, float(likeness.max(initial=0)))
+    if patients <= FIXED_PLACES or len(places) < FIXED_PLACES:
         return first
-    hits = shortlist(index, query.code, max(length, 4 * patients), patients, where)
-    likeness = retriever.similarity(query, hits.vectors, hits.distances)[1]
-    rest = _best_of_each(likeness, hits.groups, patients - FIXED_PLACES, first.groups)
-    later = _ranking(hits, rest, _below(likeness[rest], first.similarities[-1]), first.closest)
-    return Ranking._make(
-        [*(np.concatenate([a, b]) for a, b in zip(first[:-1], later[:-1], strict=True)), first.closest]
+    more = shortlist(index, query.code, max(length, 4 * patients), patients, where)
+    likeness = retriever.similarity(query, more.vectors, more.distances)[1]
+    rest = _best_of_each(likeness, more.groups, patients - FIXED_PLACES, hits.groups[places])
+    return first._replace(
+        ids=np.append(first.ids, more.ids[rest]),
+        distances=np.append(first.distances, more.distances[rest]),
+        similarities=np.append(similarities, _below(likeness[rest], similarities[-1])),
     )
-
-
-def _ranking(hits: Hits, places: Ints, similarities: Floats, closest: float) -> Ranking:
-    chosen = Hits(hits.keys.take(places, axis=1), hits.vectors)
-    return Ranking(chosen.ids, chosen.distances, similarities, chosen.groups, closest)
 
 
 @compiled

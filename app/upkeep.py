@@ -9,10 +9,13 @@ import numpy as np
 from app import background, snapshots
 from app.live import Follower
 from app.predict import predict
+from app.rank import FIXED_PLACES
 from app.retrieve import retrieve
+from app.schemas import RetrieveQuery
 from app.store import reading
 from app.store.audit import Event
 from app.store.revisions import Stale
+from ehr.encounter import Encounter
 from ehr.errors import NearcaseError
 from index.mask import Where
 
@@ -21,15 +24,16 @@ INTERVAL, AFTER_FAILURE, FLUSH_EVERY = 1.0, 10.0, 0.2  # seconds
 
 
 def warm_up(follower: Follower) -> str | None:
-    """Answers a stored encounter, so that no caller waits for the trees to load, and gives the model's id."""
+    """Answers an encounter, so that no caller waits for trees to load or kernels to compile. Gives the model's id."""
     database, live = follower.service.database, follower.live()
     with database.connected() as connection:
         records = reading.latest(connection, 1)
-    for record in records:
-        with suppress(NearcaseError, Stale):
-            retrieve(database, live, {"encounter": record, "filter": {"age": {"min": 0}}}, Event("warm-up"))
-        with suppress(NearcaseError):
-            predict(database, live, {"history": [record]}, Event("warm-up"))
+    encounter: Encounter = records[0] if records else {"age": 50, "diagnoses": ["icd10cm:I10"]}
+    query: RetrieveQuery = {"encounter": encounter, "filter": {"age": {"min": 0}}, "cohort": 2 * FIXED_PLACES}
+    with suppress(NearcaseError, Stale):
+        retrieve(database, live, query, Event("warm-up"))
+    with suppress(NearcaseError):
+        predict(database, live, {"history": [encounter]}, Event("warm-up"))
     return live.state.model_id
 
 
@@ -66,9 +70,8 @@ def flush_trail(follower: Follower, stop: threading.Event) -> None:
             log.error("%s", error)
 
 
-def keep(follower: Follower, stop: threading.Event, model_id: str | None) -> None:
-    """`model_id` has been warmed up."""
-    pause = INTERVAL
+def keep(follower: Follower, stop: threading.Event) -> None:
+    pause, model_id = INTERVAL, None
     while not stop.wait(pause):
         try:
             tend(follower)

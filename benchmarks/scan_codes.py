@@ -10,7 +10,6 @@ from app.store import encodings, revisions
 from benchmarks.speed.bench import Bench
 from model.default import POOL
 from model.hashing import HashSettings, train_hasher
-from model.rerank import similarities
 from model.training import silent
 
 QUERIES = 256
@@ -32,11 +31,7 @@ def _read(bench: Bench, bits: int, size: int) -> dict[str, np.ndarray]:
     hasher = retriever.network.hasher
     if bits != retriever.bits:
         pool, constants = retriever.encode(list(bench.blended(POOL, seed=1)))[1], retriever.network.constants
-
-        def score(row):
-            return similarities(pool[row], pool, constants, 0.0).sum(0)
-
-        hasher = train_hasher(pool, score, bits, HashSettings(), 0, silent, "cpu")
+        hasher = train_hasher(pool, constants, [0.0] * len(pool), bits, HashSettings(), 0, silent, "cpu")
 
     @torch.no_grad()
     def codes(vectors):

@@ -41,7 +41,7 @@ def _block_minima(  # type: ignore[no-untyped-def]
     row = tl.arange(0, BLOCK)
     words = ()
     for word in tl.static_range(WORDS):
-        words += (tl.load(codes + (blocks.to(tl.int64) * word + block) * BLOCK + row),)
+        words += (tl.load(codes + (blocks.to(tl.int64) * word + block) * BLOCK + row),)  # type: ignore[assignment]
     handicap = tl.zeros((BLOCK,), tl.int32)
     if MASKED:
         handicap = (~tl.load(mask + block * (BLOCK // 32) + (row >> 5)) >> (row & 31) & 1) * MOST

@@ -136,7 +136,10 @@ def _sync(path: Path) -> None:
 
 def _map(path: Path) -> memoryview:
     with path.open("rb") as file:
-        return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    with suppress(AttributeError, OSError):  # only Linux has huge pages, which spare a search most page lookups
+        mapped.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(mapped)
 
 
 def _checksum(name: str, manifest: bytes, *files: memoryview) -> bytes:

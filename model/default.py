@@ -12,9 +12,9 @@ from model.bags import Bags, Examples
 from model.features import Features
 from model.hashing import Hasher, HashSettings, train_hasher
 from model.profile import ProfileEncoder, ProfileSettings, outcome_targets, train_profile
-from model.rerank import Weights, constants, similarities
+from model.rerank import Weights, constants
 from model.training import Epoch, Progress
-from model.vector import OUTCOMES, Bytes, Floats, Packer
+from model.vector import OUTCOMES, Bytes, Packer
 
 BITS = 128
 POOL = 20_000  # encounters from which the hash codes learn
@@ -65,9 +65,5 @@ def train_default(
         encoder.balance_outcomes(x)
         pool = packer.pack(sample, x, encoder(x).cpu().numpy())
     own = constants(pool, recipe.weights)
-
-    def score(row: int) -> Floats:
-        return np.add(*similarities(pool[row], pool, own, features.novelty(sample[row])))  # type: ignore[no-any-return]
-
-    hasher = train_hasher(pool, score, bits, recipe.hashing, seed, progress, device)
+    hasher = train_hasher(pool, own, list(map(features.novelty, sample)), bits, recipe.hashing, seed, progress, device)
     return DefaultModel(packer, encoder, hasher, own.tolist()), curve

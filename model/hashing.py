@@ -1,6 +1,6 @@
 """The default model's hash codes, which learn to put near each other the rows that re-ranking would put first."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from model.bags import Bags
+from model.rerank import similarities
 from model.training import Progress, Schedule, fit, seeded
 from model.vector import CATEGORIES, OUTCOMES_AT, PROFILE_AT, Bytes, Floats, compiled
 
@@ -70,21 +71,22 @@ def _unpack(vectors: Bytes) -> tuple[Floats, NDArray[np.int32], Floats, NDArray[
 
 def train_hasher(
     pool: Bytes,
-    score: Callable[[int], Floats],
+    constants: NDArray[np.float64],
+    novelties: Sequence[float],
     bits: int,
     settings: HashSettings,
     seed: int,
     progress: Progress,
     device: str,
 ) -> Hasher:
-    """Draws each anchor's code towards those of its best rows by `score`, and away from the batch's other rows.
+    """Draws each anchor's code towards those of its best rows by both scores, and away from the batch's other rows.
 
-    `pool` holds vectors in random order, and `score` gives the similarity of one of its rows to each.
+    `pool` holds vectors in random order, and the next two arguments are what `similarities` needs of them.
     """
     anchors, neighbors = min(settings.anchors, len(pool)), min(settings.neighbors, 1 + len(pool) // 20)
     best = np.empty((anchors, neighbors), np.int64)
     for anchor in range(anchors):
-        scores = score(anchor)
+        scores = np.add(*similarities(pool[anchor], pool, constants, novelties[anchor]))
         scores[anchor] = -1
         best[anchor] = np.argpartition(-scores, neighbors)[:neighbors]
     with seeded(seed):

@@ -47,7 +47,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Access:
-    """`admit` names the caller in the call's event, or raises. It runs before the body is read."""
+    """`admit` names the caller in the call's event, or raises. It runs before a large body is read."""
 
     admit: Callable[[Call], None]
 

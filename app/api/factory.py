@@ -1,13 +1,11 @@
 """Builds the web application. Nothing is built at import."""
 
-import gc
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from functools import cache
 from importlib.metadata import version
 
-import torch
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
@@ -20,7 +18,7 @@ from app.api.scheduling import Overlapping, on_loop
 from app.live import Follower
 from app.ratelimit import Limiter
 from app.service import Service
-from app.settings import Settings, read_settings
+from app.settings import Settings
 from ehr.errors import NearcaseError
 
 DESCRIPTION = """Similar patients and likely next diagnoses, from a hospital's own records.
@@ -36,8 +34,9 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, o
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
-        threading.Thread(target=upkeep.keep, args=(follower, stop, app.state.warm), name="upkeep", daemon=True).start()
-        threading.Thread(target=upkeep.flush_trail, args=(follower, stop), name="trail", daemon=True).start()
+        threading.Thread(target=upkeep.keep, args=(follower, stop), name="upkeep", daemon=True).start()
+        if service.store.audit.embedded:
+            threading.Thread(target=upkeep.flush_trail, args=(follower, stop), name="trail", daemon=True).start()
         if on_ready:
             on_ready()
         yield
@@ -60,19 +59,9 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, o
     )
     app.add_middleware(Observe)
     app.openapi = cache(lambda: openapi.document_of(app))  # type: ignore[method-assign]
-    app.state.service, app.state.follower, app.state.warm = service, follower, None
+    app.state.service, app.state.follower = service, follower
     app.state.limiter, app.state.metrics = Limiter(settings.redis_url), Metrics(follower)
     cds.configure(app, settings)
     app.state.self_contained = service.database.embedded and not settings.redis_url
     app.state.run_query = Overlapping() if only_worker else on_loop
-    return app
-
-
-def worker_app(settings: Settings | None = None, on_ready: Callable[[], None] | None = None) -> FastAPI:
-    """The application of a process that does nothing but serve it. One of several workers is given no settings."""
-    torch.set_num_threads(1)  # the cores are for the workers
-    app = create_app(settings or read_settings(), on_ready, only_worker=settings is not None)
-    app.state.warm = upkeep.warm_up(app.state.follower)
-    gc.freeze()  # the collector would otherwise walk torch's modules and the ICD trees in the middle of a query
-    gc.set_threshold(20_000)
     return app

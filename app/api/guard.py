@@ -1,7 +1,7 @@
 """The way through every route that touches records or models: admit, read, validate, answer, audit, send.
 
 FastAPI reads a route's signature for the OpenAPI document, and this class calls it. FastAPI's own handler would read
-a body before the key is checked, parse it with the slow parser, and take two trips through the thread pool.
+a large body before the key is checked, parse it with the slow parser, and take two trips through the thread pool.
 A guarded route's parameters are `call`, and any of `id` (from the path), `query` (the query string) and `body`.
 """
 
@@ -21,7 +21,6 @@ from starlette.types import Receive, Scope, Send
 
 from app.api.access import Access, Call
 from app.api.problems import problem
-from app.api.scheduling import on_loop
 from app.store import audit
 from app.store.revisions import Stale
 from ehr.encounter import MAX_TEXT, parse_json, validate
@@ -31,8 +30,8 @@ log = logging.getLogger(__name__)
 MIB = 1 << 20
 BODY_LIMITS = {"/encounters": 64 * MIB}
 USUAL_BODY_LIMIT = 16 * MIB
-# Where nothing can wait on the network, these are admitted and audited on the event loop.
-QUICK_ROUTES, QUICK_BODY = {"/retrieve", "/predict"}, 1 << 15
+SMALL_BODY = 1 << 15
+QUERIES = {"/retrieve", "/predict"}  # these, and refusals, do not wait for SQLite to flush their audit entries
 
 
 class AnyText(PathConvertor):
@@ -68,6 +67,28 @@ def _explained(error: Exception) -> NearcaseError:
     return error
 
 
+def _event(request: Request, action: str) -> audit.Event:
+    event = audit.Event(action, request_id=request.scope["request_id"])
+    event.client = request.client.host if request.client else None
+    if person := request.headers.get("x-acting-user"):
+        event.acting_user = person[:MAX_TEXT].encode("latin-1").decode(errors="replace")
+    return event
+
+
+def _audited(call: Call, response: Response, flush: bool) -> Response:
+    try:
+        audit.record(call.service.store.audit, call.event, flush)
+    except NearcaseError as error:  # no answer leaves without its record
+        return problem(_explained(error))
+    return response
+
+
+def _refused(call: Call, error: Exception) -> Response:
+    refusal = _explained(error)
+    call.event.outcome = refusal.code
+    return _audited(call, problem(refusal), flush=False)
+
+
 class Guarded(APIRoute):
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -83,7 +104,7 @@ class Guarded(APIRoute):
         access = next(mark for mark in get_args(hints["call"]) if isinstance(mark, Access))
         shapes = {name: TypeAdapter(hints[name]) for name in ("id", "query", "body") if name in hints}
         limit, status = BODY_LIMITS.get(self.path, USUAL_BODY_LIMIT), self.status_code or 200
-        action = f"{min(self.methods or ())} {self.path_format}"
+        action, is_query = f"{min(self.methods or ())} {self.path_format}", self.path in QUERIES
 
         def answer(call: Call, body: bytes) -> Response:
             given: dict[str, object] = dict(call.request.path_params)
@@ -101,28 +122,28 @@ class Guarded(APIRoute):
                     return Response(status_code=status)
                 return Response(orjson.dumps(result), status, media_type="application/json")
 
-        async def handle(request: Request) -> Response:
-            state = request.app.state
-            event = audit.Event(action, request_id=request.scope["request_id"])
-            event.client = request.client.host if request.client else None
-            if person := request.headers.get("x-acting-user"):
-                event.acting_user = person[:MAX_TEXT].encode("latin-1").decode(errors="replace")
-            call = Call(request, state.service, state.follower, state.limiter, event)
-            quick = state.self_contained and self.path in QUICK_ROUTES
-            run: Callable[..., Awaitable[Any]] = on_loop if quick else run_in_threadpool
+        def respond(call: Call, body: bytes, admitted: bool) -> Response:
             try:
-                await run(access.admit, call)
-                body = await _read(request, limit) if "body" in shapes else b""
-                if quick and len(body) <= QUICK_BODY:
-                    call.checked = call.follower.if_current()
-                response: Response = await (state.run_query if call.checked else run_in_threadpool)(answer, call, body)
+                if not admitted:
+                    access.admit(call)
+                return _audited(call, answer(call, body), flush=not is_query)
             except Exception as error:
-                refusal = _explained(error)
-                event.outcome, response = refusal.code, problem(refusal)
+                return _refused(call, error)
+
+        async def handle(request: Request) -> Response:
+            state, headers = request.app.state, request.headers
+            call = Call(request, state.service, state.follower, state.limiter, _event(request, action))
+            # A small body is read first, so that all the rest takes one trip to a thread, or none.
+            small = int(headers.get("content-length", 0)) <= SMALL_BODY and "transfer-encoding" not in headers
             try:
-                await run(audit.record, call.service.store.audit, event, not quick)
-            except NearcaseError as error:  # no answer leaves without its record
-                return problem(_explained(error))
-            return response
+                if not small:
+                    await run_in_threadpool(access.admit, call)
+                body = await _read(request, limit) if "body" in shapes else b""
+                if small and is_query and state.self_contained:  # nothing in it can then wait on the network
+                    call.checked = call.follower.if_current()
+            except Exception as error:
+                return await run_in_threadpool(_refused, call, error)
+            run: Callable[..., Awaitable[Response]] = state.run_query if call.checked else run_in_threadpool
+            return await run(respond, call, body, not small)
 
         return handle

@@ -6,14 +6,17 @@ import socket
 import sys
 from collections.abc import Callable
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
-from app import logs
+from app import garbage, logs
 from app.cds.config import read_config
-from app.settings import Settings
+from app.settings import Settings, read_settings
 from ehr.errors import NearcaseError
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
 
 
 def check_port(host: str, port: int) -> None:
@@ -23,6 +26,25 @@ def check_port(host: str, port: int) -> None:
         raise NearcaseError("cannot_listen", f"Cannot listen on {host} port {port}: {error.strerror}") from None
 
 
+def _worker(settings: Settings, on_ready: Callable[[], None] | None, only_worker: bool) -> "FastAPI":
+    """The application of a process that does nothing but serve it. A parent of workers never imports it."""
+    import torch
+
+    from app import upkeep
+    from app.api.factory import create_app
+
+    torch.set_num_threads(1)  # the cores are for the workers
+    app = create_app(settings, on_ready, only_worker)
+    upkeep.warm_up(app.state.follower)
+    garbage.collect_briefly()
+    return app
+
+
+def spawned_worker() -> "FastAPI":
+    garbage.collect_rarely()
+    return _worker(read_settings(), None, only_worker=False)
+
+
 def serve(settings: Settings, host: str, port: int, workers: int, on_ready: Callable[[], None] | None = None) -> None:
     """Returns after SIGTERM or SIGINT, once the requests under way have been answered."""
     options: dict[str, Any] = {"host": host, "port": port, "log_config": logs.CONFIG, "access_log": False}
@@ -30,14 +52,12 @@ def serve(settings: Settings, host: str, port: int, workers: int, on_ready: Call
     # Uvicorn raises the signal again once it has stopped, and by then it is no failure.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if workers == 1:
-        from app.api.factory import worker_app
-
-        uvicorn.run(worker_app(settings, on_ready), **options)
+        uvicorn.run(_worker(settings, on_ready, only_worker=True), **options)
         return
     read_config(settings.cds_config)  # a worker that cannot start would only be started again
     with TemporaryDirectory(prefix="nearcase-metrics-") as counts:
         # Workers are spawned, not forked, so none inherits a running OpenMP or an open database.
         os.environ.update(settings.environment(), PROMETHEUS_MULTIPROC_DIR=counts)
         uvicorn.run(
-            "app.api.factory:worker_app", factory=True, workers=workers, timeout_worker_healthcheck=120, **options
+            f"{__name__}:spawned_worker", factory=True, workers=workers, timeout_worker_healthcheck=120, **options
         )

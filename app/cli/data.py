@@ -51,12 +51,9 @@ def load(
     identifier_system: IdentifierSystem = None,
 ) -> None:
     """Store encounters from files: all of them, or none."""
-    import gc
-
     from app.cli.session import audited, say
     from ehr.readers.source import Summary, read
 
-    gc.set_threshold(200_000)  # records hold no cycles, and looking for some would take a fifth of the time
     options, summary = read_options(source, mapping, id_prefix, skip_invalid, window, identifier_system), Summary()
     with audited("load", ", ".join(map(str, paths))) as (service, event):
         placed = read(paths, options, summary, service.current_terminology())

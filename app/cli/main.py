@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from app import garbage
 from app.cli import access, cluster, data, demo, models, operate
 
 cli = typer.Typer(
@@ -41,6 +42,7 @@ def _options(
 
 def run() -> None:
     os.umask(0o077)
+    garbage.collect_rarely()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are deleted
     try:
         cli()

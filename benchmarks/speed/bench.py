@@ -39,6 +39,13 @@ def run(settings, *arguments, keep=True):
     return Run(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9, output)
 
 
+def read_into_cache(settings):
+    """So that queries seldom wait for the disk. The peer holds all that it has in memory."""
+    for path in filter(Path.is_file, settings.home.rglob("*")):
+        with path.open("rb") as file, Path(os.devnull).open("wb") as nowhere:
+            shutil.copyfileobj(file, nowhere, 1 << 22)
+
+
 class Caller:
     """One kept-alive connection. It times a request until the last byte of the answer."""
 
@@ -120,10 +127,8 @@ class Bench:
         return settings
 
     def serving(self, settings, *options):
-        """A server, not yet started, with a key. Its files are read first, so that no query waits for the disk."""
-        for path in filter(Path.is_file, settings.home.rglob("*")):
-            with path.open("rb") as file, Path(os.devnull).open("wb") as nowhere:
-                shutil.copyfileobj(file, nowhere, 1 << 22)
+        """A server, not yet started, with a key."""
+        read_into_cache(settings)
         server = Server(settings, self.work / "server.log", *options)
         server.key = run(settings, "keys", "create", f"bench-{time.time_ns()}", "--scope", "admin").output
         return server

@@ -7,17 +7,18 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.speed.bench import NEARCASE, Caller, PlainStack, spread
+from benchmarks.speed.bench import NEARCASE, Caller, PlainStack, read_into_cache, spread
 
 FILTER = {"sex": "female", "age": {"min": 40, "max": 80}, "diagnoses": {"none": ["icd10cm:N18"]}}
 CLIENTS, BLOCK = 16, 100
+READ_EVERY = 5 * BLOCK  # some virtual machines drop cached pages that have been idle for a minute
 
 
-def latency(bench, size, settings=None):
+def latency(bench, size):
     """Every kind of request takes turns in blocks, so that a change in the machine's speed meets all alike."""
-    queries = bench.queries
+    queries, settings = bench.queries, bench.home(size)
     ids = [record["encounter_id"] for record in bench.blended(len(queries))]
-    with bench.serving(settings or bench.home(size)) as server, PlainStack(bench.shared, size) as plain:
+    with bench.serving(settings) as server, PlainStack(bench.shared, size) as plain:
         ours, theirs = Caller(server.port, server.key), Caller(plain.port)
         kinds = {
             "plain stack": (theirs, "/retrieve", queries),
@@ -32,6 +33,8 @@ def latency(bench, size, settings=None):
         }
         times = {kind: [] for kind in kinds}
         for start in range(0, len(queries), BLOCK):
+            if start % READ_EVERY == 0:
+                read_into_cache(settings)
             for kind, (caller, path, bodies) in kinds.items():
                 times[kind] += caller.post(path, bodies[start : start + BLOCK])
     return {kind: spread(taken[BLOCK:]) for kind, taken in times.items()}
