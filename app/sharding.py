@@ -39,9 +39,13 @@ def _reaching(urls: Sequence[str]) -> Iterator[Shards]:
         raise _unavailable(error) from None
 
 
-def _urls(service: Service, servers: Iterable[str]) -> list[str]:
+def _urls(service: Service, servers: Sequence[str]) -> list[str]:
+    """A copy that folded or re-indexed would spoil the index of its original, which may still be serving."""
     with service.database.connected() as connection:
-        return list(map(cluster.urls(connection).__getitem__, servers))
+        own = cluster.urls(connection)
+    if not own.keys() >= set(servers):
+        raise _unavailable("it belongs to the database that this one was copied from, so run `nearcase cluster init`")
+    return [own[server] for server in servers]
 
 
 def attach(service: Service, urls: Sequence[str]) -> None:
@@ -89,7 +93,7 @@ def build(
 
 
 def _check_history(service: Service, shards: Shards, fold: Fold) -> None:
-    """After the main database is restored, the shards may lack rows that it has again."""
+    """After the main database is rolled back, the shards may lack rows that it has again."""
     asking = "SELECT obj_description(%s::regclass, 'pg_class')::bigint"
     marks = {next(shard.execute(asking, [fold.generation]))[0] for shard in shards}
     with service.database.connected() as connection:
@@ -110,7 +114,7 @@ def open_snapshot(service: Service, fold: Fold) -> ShardSnapshot:
             check()
             with service.database.connected() as connection:
                 return connection.connection.cursor(binary=True).execute(statement).fetchall()  # type: ignore[no-any-return]
-        except (NearcaseError, psycopg.Error, exc.DBAPIError, KeyError) as error:
+        except (NearcaseError, psycopg.Error, exc.DBAPIError) as error:
             with service.database.connected() as connection:
                 if all(other.generation != fold.generation for other in cluster.listed(connection)):
                     raise Stale from None  # a re-index has replaced it since this query began
@@ -126,20 +130,18 @@ def clear(service: Service, keep: Fold | None) -> None:
         for fold in cluster.listed(connection):
             if fold != keep:
                 cluster.forget(connection, fold, generation_too=not keep or fold.generation != keep.generation)
-        urls, in_use = (
-            cluster.urls(connection),
-            {*cluster.attached(connection), *(keep.servers.split() if keep else ())},
-        )
+        urls, servers = cluster.urls(connection), cluster.servers(connection)
+        in_use = {*cluster.attached(connection), *(keep.servers.split() if keep else ())}
     ours = "SELECT tablename FROM pg_tables WHERE tablename ^@ ANY(%s) AND tablename <> %s"
     for server, url in urls.items():
         try:
             with _reaching([url]) as (shard,):
-                for (table,) in shard.execute(ours, [list(urls), keep.generation if keep else ""]).fetchall():
+                for (table,) in shard.execute(ours, [list(servers), keep.generation if keep else ""]).fetchall():
                     shard.execute(f"DROP TABLE {table}")
         except NearcaseError as error:
             if server in in_use:
                 raise
             log.warning("A detached shard keeps its tables, so wipe it if it returns. %s", error)
     with service.database.writing() as connection:
-        for server in urls.keys() - in_use:
+        for server in servers - in_use:
             cluster.forget_server(connection, server)

@@ -7,6 +7,7 @@ from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import insert, update
 
+from app.store.cluster import THIS_DATABASE
 from app.store.database import Database
 from app.store.tables import shards
 from index.libpq import CONNECTION
@@ -26,8 +27,9 @@ def attach(database: Database, urls: Sequence[str]) -> None:
         cursor = connection.connection.cursor()
         cursor.execute("CREATE EXTENSION IF NOT EXISTS postgres_fdw; CREATE EXTENSION IF NOT EXISTS vector")
         connection.execute(update(shards).values(attached=False))
+        ours = {"attached": True, "owner": THIS_DATABASE}
         for url in urls:
-            if connection.execute(update(shards).where(shards.c.url == url).values(attached=True)).rowcount:
+            if connection.execute(update(shards).where(shards.c.url == url).values(ours)).rowcount:
                 continue
             name, options = f"nearcase_shard_{secrets.token_hex(4)}", {**CONNECTION, **conninfo_to_dict(url), **_SERVER}
             login: dict[str, object] = {key: options.pop(key) for key in ("user", "password") if key in options}
@@ -35,4 +37,4 @@ def attach(database: Database, urls: Sequence[str]) -> None:
             cursor.execute(server.format(sql.Identifier(name), _options(options)))
             mapping = sql.SQL("CREATE USER MAPPING FOR CURRENT_USER SERVER {} OPTIONS ({})")
             cursor.execute(mapping.format(sql.Identifier(name), _options(login)))
-            connection.execute(insert(shards).values(server=name, url=url, attached=True))
+            connection.execute(insert(shards).values(server=name, url=url, **ours))

@@ -2,9 +2,13 @@
 
 from typing import NamedTuple
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, delete, insert, select, text
 
 from app.store.tables import folds, shards
+
+THIS_DATABASE = text(
+    "(SELECT system_identifier || ' ' || oid FROM pg_control_system(), pg_database WHERE datname = current_database())"
+)
 
 
 class Fold(NamedTuple):
@@ -29,8 +33,13 @@ def attached(connection: Connection) -> list[str]:
 
 
 def urls(connection: Connection) -> dict[str, str]:
-    """By server, with those that have been detached and not yet cleared."""
-    return {row.server: row.url for row in connection.execute(select(shards))}
+    """By server: this database's own, with those that have been detached and not yet cleared."""
+    return {row.server: row.url for row in connection.execute(select(shards).where(shards.c.owner == THIS_DATABASE))}
+
+
+def servers(connection: Connection) -> set[str]:
+    """Its own, and those of the database that it was copied from."""
+    return set(connection.scalars(select(shards.c.server)))
 
 
 def forget_server(connection: Connection, server: str) -> None:

@@ -101,6 +101,7 @@ shards = Table(
     metadata,
     Column("server", Text, primary_key=True),  # the foreign server's name
     Column("url", Text, nullable=False),
+    Column("owner", Text, nullable=False),  # the database that attached it, which a restored copy is not
     Column("attached", Boolean, nullable=False),
 )
 

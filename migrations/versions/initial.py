@@ -91,7 +91,9 @@ def create_records() -> None:
         *required(sa.Text, "card"),
         *required(sa.LargeBinary, "file"),
     )
-    op.create_table("shards", key("server", sa.Text), *required(sa.Text, "url"), *required(sa.Boolean, "attached"))
+    op.create_table(
+        "shards", key("server", sa.Text), *required(sa.Text, "url", "owner"), *required(sa.Boolean, "attached")
+    )
     op.create_table(
         "folds",
         key("number"),

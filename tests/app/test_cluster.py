@@ -17,7 +17,7 @@ from ehr.errors import NearcaseError
 from index import shard_writing
 from index.mask import Where
 from index.query import prepare
-from tests.support.site import copy_of
+from tests.support.site import Site, copy_of
 
 pytestmark = pytest.mark.parametrize("settings", ["postgres"], indirect=True)
 FILTER = {"sex": "female", "age": {"min": 50}, "diagnoses": {"none": ["icd10cm:N18"]}}
@@ -138,16 +138,35 @@ def test_a_shard_that_is_down_or_lost_gives_503_until_it_is_back(rig, shards, ur
     assert answers(rig) == before
 
 
-def test_shards_that_are_ahead_of_a_restored_database_are_not_served(rig, urls, postgres, records, model, tmp_path):
-    attach(rig, urls)
-    before, restored = answers(rig), postgres.new_database()
+def test_a_restored_copy_leaves_the_original_s_shards_alone_until_it_is_given_them(
+    rig, urls, postgres, records, model, tmp_path
+):
+    attach(rig, urls[:1])
+    restored = postgres.new_database()
     subprocess.run([postgres.programs / "pg_dump", "-Fc", "-f", tmp_path / "d", rig.settings.database_url], check=True)
     subprocess.run([postgres.programs / "pg_restore", "-d", restored, tmp_path / "d"], check=True)
-    rig.http.delete(f"/patients/{before[0]['neighbors'][0]['patient_id']}")
-    snapshots.fold(rig.service)
-    worker = rig.worker(database_url=restored)
+    rig.activate(model)
+    before = answers(rig)
+    with closing(Site(rig.settings.model_copy(update={"database_url": restored, "home": tmp_path}), "copy")) as copy:
+        assert copy.http.post("/retrieve", json={"encounter": records[0]}).status_code == 503
+        copy.http.delete(f"/patients/{before[0]['neighbors'][0]['patient_id']}")
+        for change in (lambda: snapshots.fold(copy.service), lambda: copy.activate(model)):
+            with pytest.raises(NearcaseError, match="cluster init"):
+                change()
+        attach(copy, urls[1:])
+        assert copy.found(records[0])
+        assert answers(rig, rig.worker()) == before
+        attach(copy, urls[:1])
+        assert copy.found(records[0])
+
+
+def test_shards_that_are_ahead_of_the_main_database_are_not_served(rig, urls, records, model):
+    attach(rig, urls)
+    before, fold = answers(rig), rig.worker().app.state.follower.live().snapshot.place
+    with psycopg.connect(urls[0]) as shard:
+        shard.execute(f"COMMENT ON TABLE {fold.generation} IS '1'")  # a write that the main database never had
+    worker = rig.worker()
     assert worker.post("/retrieve", json={"encounter": records[0]}).status_code == 503
-    rig.service = worker.app.state.service
     rig.activate(model)
     assert answers(rig, worker) == before
 

@@ -12,9 +12,9 @@ from model.retriever import RetrieverSettings
 
 
 class Site:
-    def __init__(self, settings):
+    def __init__(self, settings, key_name="admin"):
         self.settings, self.service = settings, Service(settings)
-        self.key = keys.create(self.service.database, "admin", ["admin"])
+        self.key = keys.create(self.service.database, key_name, ["admin"])
         self.clients = []
         self.http = self.worker()
 
