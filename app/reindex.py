@@ -50,11 +50,18 @@ def reindex(service: Service, model_id: str, progress: Callable[[float], None]) 
 
 
 @contextmanager
-def job(database: Database, model_id: str) -> Iterator[jobs.Job]:
-    """Admits one re-index at a time among all processes, and records how it ends."""
+def alone(database: Database) -> Iterator[None]:
+    """Admits one re-index at a time among all processes."""
     with database.lock(_LOCK, timeout=0.3) as held:
         if not held:
             raise NearcaseError("reindex_running", "Another re-index is running")
+        yield
+
+
+@contextmanager
+def job(database: Database, model_id: str) -> Iterator[jobs.Job]:
+    """Records how a re-index ends."""
+    with alone(database):
         jobs.update_running(database, state="failed", error=_INTERRUPTED)
         started = jobs.read(database, jobs.create(database, model_id))
         try:

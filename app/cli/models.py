@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from model.retriever import RetrieverSettings
 
 commands = typer.Typer()
-catalog = typer.Typer(help="List, move and activate models.", no_args_is_help=True)
+catalog = typer.Typer(help="List, move, activate and delete models.", no_args_is_help=True)
 ModelId = Annotated[str, typer.Argument(metavar="ID")]
 
 
@@ -188,3 +188,15 @@ def activate_model(model_id: ModelId) -> None:
         event.model = model_id
         switch_to(service, model_id)
     print(model_id)
+
+
+@catalog.command("delete")
+def delete_model(model_id: ModelId) -> None:
+    """Remove a model that is not active, with its encodings."""
+    from app.catalog import remove
+    from app.cli.session import audited
+
+    with audited("models delete") as (service, event):
+        event.model = model_id
+        remove(service, model_id)
+    print(f"Deleted {model_id}.")

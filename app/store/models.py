@@ -4,13 +4,14 @@ import time
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import ColumnElement, Row, RowMapping, insert, select
+from sqlalchemy import ColumnElement, Row, RowMapping, delete, insert, select, update
 from typing_extensions import TypedDict
 
 from app.store import revisions
 from app.store.database import Database
 from app.store.paging import Page, iso_time, page
-from app.store.tables import models
+from app.store.reading import PAGE
+from app.store.tables import encodings, models, state
 from ehr.errors import NearcaseError
 
 
@@ -37,6 +38,19 @@ def add(database: Database, model_id: str, shape: Shape, card: dict[str, Any], f
         revisions.locked(connection)
         if not connection.scalar(select(models.c.id).where(models.c.id == model_id)):
             connection.execute(insert(models).values(**values, **shape._asdict()))
+
+
+def remove(database: Database, model_id: str) -> None:
+    """The encodings go first, in short transactions. If that is cut short, activating the model makes them again."""
+    its = encodings.c.model_id == model_id
+    page, more = select(encodings.c.row_id).where(its).order_by(encodings.c.row_id).limit(PAGE), True
+    while more:
+        with database.writing() as connection:
+            now = revisions.locked(connection)
+            more = connection.execute(delete(encodings).where(its, encodings.c.row_id.in_(page))).rowcount > 0
+            if not more:
+                connection.execute(delete(models).where(models.c.id == model_id))
+                connection.execute(update(state).values(erased=now.revision))  # so the next re-index scrubs the files
 
 
 def _one(database: Database, model_id: str, *columns: ColumnElement[Any]) -> Row[*tuple[Any, ...]]:
