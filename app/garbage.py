@@ -1,13 +1,11 @@
 """When Python looks for garbage. Torch's modules, the ICD trees and records are millions of objects with no cycles."""
 
-import atexit
 import gc
 
 
 def collect_rarely() -> None:
-    """For a process as it starts. The usual pace would take a fifth of the time of its imports, a load or its exit."""
+    """For a process as it starts. The usual pace would take a fifth of the time of its imports, or of a load."""
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
 
 
 def collect_briefly() -> None:

@@ -31,7 +31,7 @@ MIB = 1 << 20
 BODY_LIMITS = {"/encounters": 64 * MIB}
 USUAL_BODY_LIMIT = 16 * MIB
 SMALL_BODY = 1 << 15
-QUERIES = {"/retrieve", "/predict"}  # these, and refusals, do not wait for SQLite to flush their audit entries
+QUERIES = {"/retrieve", "/predict"}  # these do not wait for SQLite to flush their audit entries
 
 
 class AnyText(PathConvertor):
@@ -83,10 +83,10 @@ def _audited(call: Call, response: Response, flush: bool) -> Response:
     return response
 
 
-def _refused(call: Call, error: Exception) -> Response:
+def _refusal(call: Call, error: Exception) -> Response:
     refusal = _explained(error)
     call.event.outcome = refusal.code
-    return _audited(call, problem(refusal), flush=False)
+    return problem(refusal)
 
 
 class Guarded(APIRoute):
@@ -126,9 +126,10 @@ class Guarded(APIRoute):
             try:
                 if not admitted:
                     access.admit(call)
-                return _audited(call, answer(call, body), flush=not is_query)
+                response = answer(call, body)
             except Exception as error:
-                return _refused(call, error)
+                response = _refusal(call, error)
+            return _audited(call, response, flush=not is_query)
 
         async def handle(request: Request) -> Response:
             state, headers = request.app.state, request.headers
@@ -142,7 +143,7 @@ class Guarded(APIRoute):
                 if small and is_query and state.self_contained:  # nothing in it can then wait on the network
                     call.checked = call.follower.if_current()
             except Exception as error:
-                return await run_in_threadpool(_refused, call, error)
+                return await run_in_threadpool(_audited, call, _refusal(call, error), flush=True)
             run: Callable[..., Awaitable[Response]] = state.run_query if call.checked else run_in_threadpool
             return await run(respond, call, body, not small)
 

@@ -1,5 +1,6 @@
 """Commands that run the service and keep its data safe."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,7 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, help="Processes. One for each core is the most that helps.")] = 1,
 ) -> None:
     """Answer queries over HTTP."""
+    os.environ["OMP_NUM_THREADS"] = "1"  # each BLAS would start a thread for every core, in every worker, as it loads
     from app.api import server
     from app.cli.session import audited
 

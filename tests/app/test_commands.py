@@ -1,13 +1,14 @@
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from app.cli.main import cli
 from ehr.errors import NearcaseError
-from tests.support.servers import NEARCASE
+from tests.support.servers import NEARCASE, Server
 from tests.support.site import copy_of
 
 embedded = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
@@ -80,6 +81,31 @@ def test_train_evaluate_and_move_a_model(nearcase, file_of, records, other_model
     with pytest.raises(NearcaseError) as refusal:
         nearcase("models", "import", file)
     assert refusal.value.code == "bad_model"
+
+
+def test_only_a_model_that_is_not_active_can_be_deleted(nearcase, site, records, model, other_model, monkeypatch):
+    monkeypatch.setattr("app.store.models.PAGE", 100)
+    before = site.found(records[0])
+    for refused, cause in ((model.id, "active"), ("m-none", "No model")):
+        with pytest.raises(NearcaseError, match=cause):
+            nearcase("models", "delete", refused)
+    site.activate(other_model)
+    nearcase("models", "delete", model.id)
+    assert model.id not in nearcase("models", "list").stdout
+    with site.service.database.connected() as connection:
+        kept = connection.exec_driver_sql("SELECT model_id, count(*) FROM encodings GROUP BY model_id").all()
+    assert kept == [(other_model.id, len(records))]
+    site.activate(model)
+    assert site.found(records[0]) == before
+
+
+@embedded
+def test_a_worker_starts_no_thread_for_each_core(site, records, tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS")
+    with Server(site.settings, tmp_path / "log") as server, server.client(site.key) as http:
+        assert site.found(records[0], http)
+        names = [path.read_text() for path in Path(f"/proc/{server.process.pid}/task").glob("*/comm")]
+    assert sum("libuv" not in name for name in names) == len(["event loop", "upkeep", "trail"])
 
 
 def test_commands_are_in_the_audit_trail(nearcase, file_of, empty):
