@@ -43,6 +43,8 @@ def _options(
 def run() -> None:
     os.umask(0o077)
     garbage.collect_rarely()
+    # Threads that spin while they wait make training several times slower when the cores have other work.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are deleted
     try:
         cli()
