@@ -1,6 +1,8 @@
 """One command from nothing to a running service."""
 
 from collections import Counter
+from collections.abc import Iterable
+from itertools import combinations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,12 +19,15 @@ HOST, PATIENTS = "127.0.0.1", 2_000
 
 
 def _example(records: list["Record"]) -> "Record":
-    """One with several diagnoses, all of them common, so that it has close neighbours."""
-    counts = Counter(code for record in records for code in record.get("diagnoses", ()))
+    """One with several diagnoses, each often seen with each other, so that it has close neighbours."""
+
+    def pairs(record: "Record") -> Iterable[tuple[str, str]]:
+        return combinations(sorted(record.get("diagnoses", [])[:10]), 2)
+
+    counts = Counter(pair for record in records for pair in pairs(record))
 
     def merit(record: "Record") -> tuple[int, int]:
-        codes = record.get("diagnoses", [])
-        return min(len(codes), 4), min(map(counts.__getitem__, codes), default=0)
+        return min(len(record.get("diagnoses", ())), 4), min(map(counts.__getitem__, pairs(record)), default=0)
 
     return max(records, key=merit)
 
