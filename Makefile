@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
+TRIALS := tests/app/test_trials.py
 
-.PHONY: install demo test lint
+.PHONY: install demo test trials lint
 
 install: .venv/installed
 
@@ -10,7 +11,10 @@ demo: .venv/installed
 	$(BIN)/nearcase demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --ignore $(TRIALS)
+
+trials: .venv/installed-dev
+	$(BIN)/pytest --numprocesses 2 $(TRIALS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

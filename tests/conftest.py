@@ -13,6 +13,7 @@ hypothesis_settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith("NEARCASE_") and name != "NEARCASE_SHARED"]:
     del os.environ[name]  # no test may reach a real installation
 os.environ.setdefault("OMP_NUM_THREADS", "1")  # the models here are tiny, and servers run beside the tests
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of the dozens of processes compiles the source again
 
 
 @pytest.fixture(scope="session")

@@ -1,4 +1,4 @@
-"""Runs the full fault trials, and prints the table of docs/reliability.md. The test suite runs short forms of them.
+"""Runs the full fault trials, and prints the table of docs/reliability.md. `make trials` runs short forms of them.
 
 python -m benchmarks.trials [NAME...]
 """

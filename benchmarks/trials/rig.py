@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from tests.support.servers import NEARCASE, Server, wait_for
 from tests.support.site import Site
 
+PAUSE = 0.02  # seconds between the steps of a steady load
+
 
 class Rig(Site):
     """A store that holds `records` and knows both `models`, with the first active."""
@@ -61,7 +63,7 @@ def repeating(*steps):
 
     def repeat(step):
         try:
-            while not stop.wait(0.02):
+            while not stop.wait(PAUSE):
                 step()
         except Exception as error:
             failures.append(error)

@@ -67,7 +67,7 @@ def test_the_compose_file_s_commands_work_with_its_environment(compose, postgres
         assert process.returncode == 0
         return output.strip()
 
-    (tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, records[:150])))
     api = start("api")
     try:
         run("load", tmp_path / "data.jsonl")

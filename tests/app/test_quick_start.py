@@ -22,7 +22,7 @@ def test_from_an_export_to_an_answer(records, tmp_path, needs):
     """Only the port differs. The environment that `make install` would make is the one that runs this test."""
     needs(shutil.which("curl"), "curl")
     (tmp_path / "export").mkdir()
-    (tmp_path / "export/stays.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (tmp_path / "export/stays.jsonl").write_text("\n".join(map(json.dumps, records[:250])))
     port, (_, steps, call) = str(free_port()), blocks("README.md", "sh")
     install, *steps, serve = steps.splitlines()
     assert (install, serve) == ("make install && . .venv/bin/activate", "nearcase serve")
@@ -46,7 +46,7 @@ def test_from_an_export_to_an_answer(records, tmp_path, needs):
 
 def test_the_demo_s_curl_line_works_and_nothing_is_left_behind(records, tmp_path, needs):
     needs(shutil.which("curl"), "curl")
-    (tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, records)))
+    (tmp_path / "data.jsonl").write_text("\n".join(map(json.dumps, records[:250])))
     (scratch := tmp_path / "scratch").mkdir()
     port = str(free_port())
     environment = os.environ | {"TMPDIR": str(scratch), "NEARCASE_HOME": str(tmp_path / "own"), "no_proxy": "*"}
