@@ -138,8 +138,9 @@ def _take(database: Database, connection: Connection, rows: Sequence[int]) -> li
     if not rows:
         return []
     listed = {"rows": database.listed(rows)}
-    theirs = encodings.c.model_id.in_(select(models.c.id)) & database.among(encodings.c.row_id, "rows")
-    connection.execute(delete(encodings).where(theirs), listed)
+    theirs = delete(encodings).where(database.among(encodings.c.row_id, "rows"))
+    for model_id in connection.scalars(select(models.c.id)).all():  # given a subquery, PostgreSQL may scan them all
+        connection.execute(theirs.where(encodings.c.model_id == model_id), listed)
     taken = delete(encounters).where(database.among(encounters.c.row_id, "rows"))
     found = connection.execute(taken.returning(encounters.c.row_id, encounters.c.record), listed)
     return [(row, orjson.loads(text)) for row, text in found]
