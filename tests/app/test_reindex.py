@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from app import catalog, reindex, snapshots, upkeep
+from app.rank import rank
 from app.service import Service
 from app.store import jobs
 from tests.support.servers import wait_for
@@ -124,6 +125,15 @@ def test_a_replica_with_a_home_of_its_own_follows(site, records, other_model, tm
     for step in (lambda: None, lambda: site.store(copy_of(records[0], "new")), lambda: site.activate(other_model)):
         step()
         assert site.retrieve(records[0], replica) == site.retrieve(records[0])
+
+
+@embedded
+def test_a_worker_warms_up_with_no_encounter_stored(empty, model, monkeypatch):
+    empty.activate(model)
+    ranked = []
+    monkeypatch.setattr("app.retrieve.rank", lambda *arguments: ranked.append(rank(*arguments)) or ranked[-1])
+    assert upkeep.warm_up(empty.http.app.state.follower) == model.id
+    assert len(ranked) == 1
 
 
 @embedded
