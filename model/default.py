@@ -65,5 +65,6 @@ def train_default(
         encoder.balance_outcomes(x)
         pool = packer.pack(sample, x, encoder(x).cpu().numpy())
     own = constants(pool, recipe.weights)
-    hasher = train_hasher(pool, own, list(map(features.novelty, sample)), bits, recipe.hashing, seed, progress, device)
+    novelties = list(map(features.novelty, sample[: recipe.hashing.anchors]))
+    hasher = train_hasher(pool, own, novelties, bits, recipe.hashing, seed, progress, device)
     return DefaultModel(packer, encoder, hasher, own.tolist()), curve

@@ -81,7 +81,7 @@ def train_hasher(
 ) -> Hasher:
     """Draws each anchor's code towards those of its best rows by both scores, and away from the batch's other rows.
 
-    `pool` holds vectors in random order, and the next two arguments are what `similarities` needs of them.
+    `pool` holds shuffled vectors, anchors first. `similarities` needs the `constants` and each anchor's novelty.
     """
     anchors, neighbors = min(settings.anchors, len(pool)), min(settings.neighbors, 1 + len(pool) // 20)
     best = np.empty((anchors, neighbors), np.int64)
