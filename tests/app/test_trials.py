@@ -14,7 +14,7 @@ on_postgres = pytest.mark.parametrize("settings", ["postgres"], indirect=True)
 
 @pytest.fixture
 def rig(settings, records, model, other_model, tmp_path, monkeypatch):
-    monkeypatch.setattr("benchmarks.trials.rig.PAUSE", 0.15)  # more would starve the builds, which yield to it
+    monkeypatch.setattr("benchmarks.trials.rig.PAUSE", 0.15)  # a heavier load starves the low-priority builds
     with closing(Rig(settings, records, [model, other_model], tmp_path)) as rig:
         yield rig
 
