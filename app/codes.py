@@ -11,8 +11,8 @@ from typing_extensions import TypedDict
 from app import labels
 from app.code_search import Entry, entry, matching
 from app.live import Live
-from ehr.codes import ICD, normalize, system_of
-from ehr.terminology import Concept, built_in
+from ehr.terminology.codes import ICD, normalize, system_of
+from ehr.terminology.trees import Concept, built_in
 
 Kind = Literal["diagnoses", "procedures", "medications", "observations"]
 KINDS: tuple[Kind, ...] = get_args(Kind)

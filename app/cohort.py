@@ -11,7 +11,7 @@ from app.overall import Overall
 from app.schemas import Cohort, CohortOutcome, Treatment
 from app.store.tallies import treatments
 from ehr.encounter import Record
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 
 Z = 1.959963984540054
 

@@ -13,7 +13,7 @@ from app.evaluate_retrieval import RetrievalReport, score_retrieval
 from app.split import HoldOut, flat, patients_among, size
 from ehr.encounter import Record
 from ehr.errors import NearcaseError, Notice
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.file import Model
 from model.history import Patient, by_patient
 from model.training import Epoch, Progress, silent

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from app.comparison import Compared, Group, by_group, compare
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.baselines import RANKED, categories, frequency, history_and_frequency
 from model.calibration import calibration_error, reliability
 from model.history import Patient

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from app.comparison import Compared, Group, by_group, compare
 from app.rank import index_of, rank
 from ehr.encounter import Record
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from index.search import Index
 from model.baselines import categories, tfidf_neighbors
 from model.metrics import (

@@ -13,9 +13,9 @@ from app.service import Service
 from app.store import revisions, tallies, writing
 from app.store.revisions import Stale, State
 from app.store.writing import TAKEN, Batch, Draft
-from ehr.codes import ICD, system_of
 from ehr.encounter import CODE_FIELDS, Record
 from ehr.errors import NearcaseError, Notice
+from ehr.terminology.codes import ICD, system_of
 
 BATCH = 2_000
 BULK = "bulk"  # the lock that loads, re-indexes and changes of terminology take in turn

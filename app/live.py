@@ -16,7 +16,7 @@ from app.store import encodings, revisions, tallies
 from app.store.revisions import State
 from ehr.errors import NearcaseError
 from ehr.readers.reading import ReadOptions
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from index.search import Index
 from index.snapshot import DamagedSnapshot
 from model.file import Model

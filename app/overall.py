@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from app import facets
 from app.store.tallies import ENCOUNTERS, OUTCOME_SCALE, Entry, Key
 from ehr.encounter import CODE_FIELDS
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,7 @@ from app.store.audit import Event
 from app.store.database import Database
 from ehr.encounter import Encounter, in_order
 from ehr.errors import NearcaseError, Notice
-from ehr.readers.bundle import bundle_history
+from ehr.readers.fhir.bundle import bundle_history
 from model.predictor import Prediction
 
 

@@ -9,7 +9,7 @@ from app.store.audit import Event
 from app.store.database import Database
 from ehr.encounter import Encounter
 from ehr.errors import NearcaseError, Notice
-from ehr.readers.bundle import bundle_query
+from ehr.readers.fhir.bundle import bundle_query
 
 
 def retrieve(database: Database, live: Live, query: RetrieveQuery, event: Event) -> Retrieved:

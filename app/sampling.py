@@ -6,7 +6,7 @@ from app.service import Service
 from app.store import reading, revisions, tallies
 from app.store.hashing import stable_key
 from ehr.encounter import Record
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 
 SAMPLE = 300_000
 

@@ -8,7 +8,7 @@ from app.settings import Settings
 from app.store import concepts, models, revisions
 from app.store.opening import embedded_files, open_store
 from ehr.errors import NearcaseError
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 
 if TYPE_CHECKING:
     from model.file import Model

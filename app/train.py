@@ -12,7 +12,7 @@ from app.evaluate import Evaluation, score
 from app.split import HoldOut, fingerprints, flat, size, split
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.file import Model, named
 from model.predictor_settings import PredictorSettings
 from model.predictor_training import train_predictor

@@ -14,7 +14,7 @@ import torch
 from app.evaluate_prediction import answers, next_encounters, truth_of
 from app.split import HoldOut, flat
 from benchmarks.blend import read
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.history import by_patient
 from model.metrics import prediction_scores
 from model.predictor_settings import PUBLISHED, PredictorSettings

@@ -12,7 +12,7 @@ import torch
 
 from app.evaluate_prediction import next_encounters
 from benchmarks.blend import read
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.history import by_patient
 from model.predictor_settings import PredictorSettings
 from model.predictor_training import train_predictor

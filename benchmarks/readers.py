@@ -24,7 +24,7 @@ import orjson
 
 from ehr.readers.source import ReadOptions, Summary, read
 from ehr.synthetic import DRUGS
-from ehr.terminology import Terminology, built_in
+from ehr.terminology.trees import Terminology, built_in
 
 CODES = [code.partition(":")[2].replace(".", "") for code in built_in("icd10cm") if "." in code][::20]
 NAMES = list(DRUGS)

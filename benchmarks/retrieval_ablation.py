@@ -17,7 +17,7 @@ from app.evaluate_retrieval import retrieval_truth
 from app.rank import index_of, rank
 from app.split import HoldOut, flat, split
 from benchmarks.blend import read
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.baselines import tfidf_neighbors
 from model.default import Recipe
 from model.hashing import HashSettings

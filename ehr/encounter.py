@@ -18,8 +18,8 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from ehr.codes import normalize
 from ehr.errors import NearcaseError, invalid
+from ehr.terminology.codes import normalize
 
 if TYPE_CHECKING:  # ReadOnly lets a Record stand for an Encounter. Pydantic would only warn that it cannot enforce it.
     from typing_extensions import ReadOnly

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ehr.encounter import Encounter, Record
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.metrics import multi_hot
 from model.nodes import degrees
 

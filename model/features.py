@@ -11,7 +11,7 @@ import numpy as np
 
 from ehr.encounter import CodeField, Encounter, Record
 from ehr.errors import Notice
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.bags import Bags
 from model.observations import Scale, Value, facts, in_unit, number
 

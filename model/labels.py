@@ -9,10 +9,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from ehr.codes import system_of
 from ehr.encounter import CodeField, Encounter, Record
 from ehr.errors import Notice
-from ehr.terminology import Terminology
+from ehr.terminology.codes import system_of
+from ehr.terminology.trees import Terminology
 from model.metrics import multi_hot
 
 SIMILAR = 0.3  # the Jaccard index above which two encounters count as a similar pair

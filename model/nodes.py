@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ehr.codes import system_of
 from ehr.encounter import Encounter
-from ehr.terminology import Terminology
+from ehr.terminology.codes import system_of
+from ehr.terminology.trees import Terminology
 from model.hldl import CLOSED, Tree
 
 LEVELS = ("chapter", "block", "category")

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ehr.encounter import Encounter
-from ehr.grades import grade
-from ehr.units import convert, normal_unit
+from ehr.terminology.grades import grade
+from ehr.terminology.units import convert, normal_unit
 
 Value = bool | int | float | str
 Fact = tuple[str, Value, str]  # name, value, and unit or ""

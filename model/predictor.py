@@ -12,7 +12,7 @@ from typing_extensions import TypedDict
 
 from ehr.encounter import Encounter
 from ehr.errors import NearcaseError, Notice
-from ehr.terminology import Concept, Terminology
+from ehr.terminology.trees import Concept, Terminology
 from model.features import Features
 from model.history import WINDOW, Cases, Floats, Listings, Table, as_input, histories
 from model.hldl import HLDL

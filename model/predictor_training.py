@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ehr.encounter import Record, timestamp
 from ehr.errors import NearcaseError
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.features import Features
 from model.history import WINDOW, Batch, Cases, Listings, Patient, Table, as_input, by_patient, histories, targets
 from model.hldl import HLDL

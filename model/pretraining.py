@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ehr.encounter import Encounter
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.features import Features
 from model.history import as_input
 from model.hldl import HLDL

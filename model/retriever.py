@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ehr.encounter import CodeField, Encounter, Record
 from ehr.errors import NearcaseError, Notice
-from ehr.terminology import Concept, Terminology
+from ehr.terminology.trees import Concept, Terminology
 from model import default, gdhn
 from model.bags import Examples
 from model.default import DefaultModel, Recipe, train_default

@@ -13,7 +13,7 @@ from app.schemas import MAX_BATCH, Bundle, Stored, at_most
 from app.store import reading
 from ehr.encounter import CheckedRecord, Name, Record, validate
 from ehr.errors import NearcaseError, Notice
-from ehr.readers.bundle import bundle_records
+from ehr.readers.fhir.bundle import bundle_records
 
 router = APIRouter(route_class=Guarded, tags=["records"])
 EncounterId = Annotated[Name, Path(examples=[examples.RECORD["encounter_id"]])]

@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from ehr.encounter import MAX_TEXT, Name
 from ehr.errors import NearcaseError, Notice
 from ehr.readers.reading import ReadOptions
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 
 T = TypeVar("T")
 

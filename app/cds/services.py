@@ -14,7 +14,7 @@ from app.live import Live
 from app.store.audit import Event
 from app.store.database import Database
 from ehr.errors import NearcaseError
-from ehr.readers.bundle import bundle_history, bundle_query
+from ehr.readers.fhir.bundle import bundle_history, bundle_query
 from ehr.readers.reading import ReadOptions
 
 COHORT, CANDIDATES = 50, 50

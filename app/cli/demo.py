@@ -67,7 +67,7 @@ def demo(
     from app.store import keys, reading
     from ehr import synthetic
     from ehr.readers.source import ReadOptions, Summary, read
-    from ehr.terminology import Terminology
+    from ehr.terminology.trees import Terminology
     from model.retriever import RetrieverSettings
 
     server.check_port(HOST, port)

@@ -86,7 +86,7 @@ def train(
 ) -> None:
     """Train the encoder and the predictor on the stored encounters, and print the model's id."""
     from app.cli.session import audited
-    from ehr.codes import normalize
+    from ehr.terminology.codes import normalize
     from model.retriever import RetrieverSettings
 
     try:

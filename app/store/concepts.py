@@ -10,7 +10,7 @@ from app.store import reading, revisions, tallies
 from app.store.database import Database
 from app.store.hashing import stable_key
 from app.store.tables import concepts
-from ehr.terminology import Concept, Terminology
+from ehr.terminology.trees import Concept, Terminology
 
 
 def read(connection: Connection) -> Terminology:

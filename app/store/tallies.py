@@ -12,7 +12,7 @@ from app.store.database import Database
 from app.store.hashing import stable_key
 from app.store.tables import tallies
 from ehr.encounter import CODE_FIELDS, Encounter
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 
 # (kind, name, form). An observation's form is "boolean", "text", "number", or "number " and its unit.
 # An outcome is counted under "" wherever it is recorded, and also under "number" where it is neither 0 nor 1.

@@ -16,7 +16,7 @@ from app.store.revisions import Stale, State
 from app.store.tables import encodings, encounters, models, tombstones, writes
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 
 TAKEN = "This encounter id belongs to another patient. Delete that encounter first, or give each source its own ids"
 

@@ -9,7 +9,7 @@ import torch
 from app.evaluate_prediction import next_encounters, truth_of
 from app.split import HoldOut, flat, split
 from benchmarks.blend import read
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.baselines import RANKED
 from model.history import WINDOW, Cases, Listings, Table, as_input, by_patient
 from model.metrics import average, prediction_scores, recall

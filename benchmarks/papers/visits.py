@@ -10,7 +10,7 @@ from xxhash import xxh3_64_intdigest
 
 from app.evaluate_retrieval import retrieval_truth
 from benchmarks.blend import read
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.labels import SIMILAR, commonest, jaccard, label_matrix
 from model.metrics import COHORT
 from model.retriever import RetrieverSettings, prepare

@@ -7,11 +7,11 @@ from datetime import date
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ehr.codes import ICD, normalize, system_of
 from ehr.encounter import Record, to_record
 from ehr.errors import NearcaseError
 from ehr.readers.reading import Reading, Summary
-from ehr.terminology import built_in
+from ehr.terminology.codes import ICD, normalize, system_of
+from ehr.terminology.trees import built_in
 
 DAY = 86400
 ANY_ICD = "icd"  # the system of a code whose source does not say whether it is ICD-9 or ICD-10

@@ -4,17 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from ehr.codes import normalize, system_of
 from ehr.encounter import MAX_TEXT
 from ehr.errors import NearcaseError
-from ehr.readers.athena import read_athena
-from ehr.readers.drugs import drug_by_name
 from ehr.readers.exports import each_row
 from ehr.readers.files import head, suffix
+from ehr.readers.omop.athena import read_athena
+from ehr.readers.omop.vocabulary import concept_code
 from ehr.readers.reading import BadValue, Reading, ReadOptions, Summary
 from ehr.readers.sheets import WORKBOOKS, column_key, sheets
-from ehr.readers.vocabulary import concept_code
-from ehr.terminology import Concept, Terminology
+from ehr.terminology.codes import normalize, system_of
+from ehr.terminology.drugs import drug_by_name
+from ehr.terminology.trees import Concept, Terminology
 
 _PLAIN = "code; title|name|display parent maps_to|mapping|map_to"
 

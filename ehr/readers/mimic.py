@@ -5,16 +5,16 @@ from datetime import date
 from functools import lru_cache, partial
 from typing import Any
 
-from ehr.codes import normalize
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
 from ehr.readers.assemble import Visit, age_on, quantity
 from ehr.readers.dates import iso_date
-from ehr.readers.drugs import ndc
 from ehr.readers.exports import Tables, charts, each_row, plain_id, seconds, whole
 from ehr.readers.numbers import number
 from ehr.readers.reading import BadValue, Reading
 from ehr.readers.spool import Spool
+from ehr.terminology.codes import normalize
+from ehr.terminology.drugs import ndc
 
 NEEDED = ("admissions", "patients")
 TABLES = (*NEEDED, "diagnoses_icd", "procedures_icd", "prescriptions", "labevents", "d_labitems", "d_icd_procedures")

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ehr.codes import system_of
 from ehr.encounter import CODE_FIELDS, MAX_TEXT, Record, to_record
 from ehr.errors import NearcaseError
-from ehr.readers.drugs import treatment
-from ehr.terminology import Terminology
+from ehr.terminology.codes import system_of
+from ehr.terminology.drugs import treatment
+from ehr.terminology.trees import Terminology
 
 _MAX_CAUSES = 200
 _YEAR = 365 * 86_400

@@ -6,15 +6,16 @@ from pathlib import Path
 
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
-from ehr.readers import mimic, omop
+from ehr.readers import mimic
 from ehr.readers.exports import Tables, find_tables
-from ehr.readers.fhir import read_fhir
+from ehr.readers.fhir.reader import read_fhir
 from ehr.readers.files import head, suffix
 from ehr.readers.jsonl import read_jsonl
+from ehr.readers.omop import reader as omop
 from ehr.readers.reading import Reading, ReadOptions, Summary
 from ehr.readers.sheets import TABLES, column_key, sheets
-from ehr.readers.table import read_tables
-from ehr.terminology import Terminology
+from ehr.readers.tables.reader import read_tables
+from ehr.terminology.trees import Terminology
 
 __all__ = ["FORMATS", "ReadOptions", "Summary", "read"]
 

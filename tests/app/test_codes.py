@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from app import ingest, labels
 from app.settings import Settings
 from app.store import concepts
-from ehr.terminology import Concept
+from ehr.terminology.trees import Concept
 from tests.support.site import Site, copy_of
 
 TITLES = {"loinc:2160-0": "Créatinine", "atc:B01AB01": "Heparin", "atc:B01AB05": "Enoxaparin"}

@@ -19,7 +19,7 @@ from app.summary import summary
 from app.train import short_form, train
 from ehr.errors import NearcaseError
 from ehr.synthetic import generate
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.metrics import average
 from model.retriever import RetrieverSettings
 

@@ -1,7 +1,7 @@
 import pytest
 
 from ehr.readers.source import ReadOptions, Summary, read
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 
 PATIENT = {
     "age": 71,

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ehr.errors import NearcaseError
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model import file
 from model.file import from_bytes, named, to_bytes
 

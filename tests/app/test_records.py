@@ -6,7 +6,7 @@ from app import ingest
 from app.store import concepts, revisions, writing
 from app.store.tables import encodings, encounters
 from ehr.errors import NearcaseError
-from ehr.terminology import Concept
+from ehr.terminology.trees import Concept
 from tests.support.site import anonymous, copy_of
 
 NEW = {"age": 33.5, "sex": "male", "diagnoses": ["icd10cm:I10", "icd10cm:J45.909", "icd10cm:N18.4"]}

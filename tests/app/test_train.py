@@ -11,7 +11,7 @@ from app.train import train
 from ehr.errors import NearcaseError
 from ehr.readers.source import ReadOptions, Summary, read
 from ehr.synthetic import generate
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.history import by_patient
 from model.retriever import RetrieverSettings
 

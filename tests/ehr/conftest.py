@@ -4,7 +4,7 @@ from typing import NamedTuple
 import pytest
 
 from ehr.readers.source import ReadOptions, Summary, read
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 
 
 class Converted(NamedTuple):

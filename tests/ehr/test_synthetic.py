@@ -1,6 +1,6 @@
 from ehr.encounter import CODE_FIELDS, in_order, to_record
 from ehr.synthetic import TITLES, generate
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 
 RECORDS = generate(600)
 

@@ -15,7 +15,8 @@ from index.search import Index
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86 CPUs")
 
 ASSEMBLY = """
-from index import scan_cpu, selection
+from index import scan_cpu
+from index import selection
 for kernel in (scan_cpu._fill_plan, selection._select):
     print(kernel.inspect_asm(kernel.signatures[0]))
 """

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ehr.terminology import Concept, Terminology
+from ehr.terminology.trees import Concept, Terminology
 from model import features as module
 from model.features import Features
 from model.observations import Scale, number

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from ehr.terminology import Concept, Terminology
+from ehr.terminology.trees import Concept, Terminology
 from model.gdhn import LabelEncoder, PatientEncoder, continuation, objective, pair
 from model.labels import label_graph, label_matrix, labeller, too_fine
 

@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.bags import Bags
 from model.history import DECAY, Cases, Listings, Table, histories, targets
 from model.hldl import HLDL

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.baselines import frequency, history_and_frequency, tfidf_neighbors
 from model.metrics import (
     PredictionTruth,

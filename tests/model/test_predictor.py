@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ehr.errors import NearcaseError
 from ehr.synthetic import generate
-from ehr.terminology import Concept, Terminology
+from ehr.terminology.trees import Concept, Terminology
 from model.baselines import categories, frequency, history_and_frequency
 from model.calibration import calibration_error, reliability
 from model.history import WINDOW, by_patient

@@ -11,7 +11,7 @@ from ehr.encounter import to_encounter
 from ehr.errors import NearcaseError
 from ehr.readers.source import ReadOptions, Summary, read
 from ehr.synthetic import generate
-from ehr.terminology import Concept, Terminology
+from ehr.terminology.trees import Concept, Terminology
 from model import gdhn
 from model.baselines import categories, tfidf_neighbors
 from model.history import by_patient

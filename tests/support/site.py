@@ -7,7 +7,7 @@ from app.api.factory import create_app
 from app.service import Service
 from app.store import keys
 from app.train import train
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 from model.retriever import RetrieverSettings
 
 

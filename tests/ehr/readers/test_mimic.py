@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from ehr.errors import NearcaseError
-from ehr.terminology import Concept
+from ehr.terminology.trees import Concept
 
 TABLES = {
     "PATIENTS": "SUBJECT_ID,GENDER,DOB\n1,F,1850-01-01 00:00:00\n2,M,2100-06-01 00:00:00",

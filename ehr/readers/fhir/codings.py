@@ -4,12 +4,12 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from ehr.codes import ICD, normalize, system_of
 from ehr.readers.assemble import LONGEST_ANSWER, quantity
-from ehr.readers.drugs import ndc
+from ehr.readers.fhir.resources import CodeableConcept, Coding, Quantity, Result
 from ehr.readers.numbers import number
 from ehr.readers.reading import Reading
-from ehr.readers.resources import CodeableConcept, Coding, Quantity, Result
+from ehr.terminology.codes import ICD, normalize, system_of
+from ehr.terminology.drugs import ndc
 
 _OID = "urn:oid:2.16.840.1.113883.6."
 # Tried in order on the system's URL in lower case. Producers spell the URLs of one system in many ways.

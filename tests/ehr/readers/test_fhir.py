@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from ehr.errors import NearcaseError
 from ehr.readers import documents, spool
-from ehr.readers.bundle import bundle_history, bundle_query, bundle_records
-from ehr.terminology import Terminology
+from ehr.readers.fhir.bundle import bundle_history, bundle_query, bundle_records
+from ehr.terminology.trees import Terminology
 
 ICD, SNOMED, LOINC = "http://hl7.org/fhir/sid/icd-10-cm", "http://snomed.info/sct", "http://loinc.org"
 RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"

@@ -13,13 +13,13 @@ from typing import Any, NamedTuple
 from ehr.encounter import CODE_FIELDS, Record, timestamp
 from ehr.errors import NearcaseError
 from ehr.readers.assemble import REPLACED, Fact, Visit, age_on, assemble, quantity
-from ehr.readers.cells import IDS, Evidence, Style, cell_reader
-from ehr.readers.draft import NeedsMapping
-from ehr.readers.mapping import KNOWN_HEADERS, Column, Layout, Mapping, conventional, is_long, load_mapping
 from ehr.readers.reading import Reading
 from ehr.readers.sheets import Rows, Sheet, column_key, sheets
 from ehr.readers.spool import Spool
-from ehr.units import is_unit, normal_unit
+from ehr.readers.tables.cells import IDS, Evidence, Style, cell_reader
+from ehr.readers.tables.draft import NeedsMapping
+from ehr.readers.tables.mapping import KNOWN_HEADERS, Column, Layout, Mapping, conventional, is_long, load_mapping
+from ehr.terminology.units import is_unit, normal_unit
 
 _FLAGS = {"has_diagnosis": "diagnoses", "has_procedure": "procedures", "has_medication": "medications"}
 _TOTALS = re.compile(r"\s*((grand )?totals?|sum|mean|average):?\s*", re.IGNORECASE)

@@ -8,8 +8,8 @@ import orjson
 
 from ehr.errors import NearcaseError
 from ehr.readers.assemble import icd_readings
-from ehr.readers.mapping import Role, Single, role_of
 from ehr.readers.sheets import Sheet
+from ehr.readers.tables.mapping import Role, Single, role_of
 
 _PREFACE = """\
 # A draft mapping. Check each column's role, save this as mapping.toml, and add --mapping mapping.toml.

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ehr.codes import normalize
-from ehr.terminology import Concept, Terminology, built_in
+from ehr.terminology.codes import normalize
+from ehr.terminology.trees import Concept, Terminology, built_in
 
 TREES = Terminology()
 

@@ -8,7 +8,7 @@ from functools import cache, lru_cache
 from importlib.resources import files
 from typing import NamedTuple
 
-from ehr.codes import ICD, system_of
+from ehr.terminology.codes import ICD, system_of
 
 ATC_LENGTHS = (1, 3, 4, 5, 7)
 _CACHED = 1 << 17
@@ -31,7 +31,7 @@ class Levels(NamedTuple):
 def built_in(system: str) -> dict[str, Concept]:
     """The shipped tree of one of `ICD`'s systems. The WHO's ICD-10 is ICD-10-CM's down to the category."""
     source = "icd10cm" if system == "icd10" else system
-    table = gzip.decompress((files("ehr") / "data" / f"{source}.csv.gz").read_bytes()).decode()
+    table = gzip.decompress((files("ehr.terminology") / "data" / f"{source}.csv.gz").read_bytes()).decode()
     rows = csv.reader(table.replace(f"{source}:", f"{system}:").splitlines()[1:])
     return {
         code: Concept(code, title, parent or None)

@@ -2,8 +2,8 @@
 
 import re
 
-from ehr.codes import normalize
-from ehr.readers.drugs import ndc
+from ehr.terminology.codes import normalize
+from ehr.terminology.drugs import ndc
 
 _SYSTEMS = {"CPT4": "cpt", "RxNorm Extension": "rxnorm-extension"}
 

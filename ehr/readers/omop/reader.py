@@ -6,17 +6,17 @@ from datetime import date
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from ehr.codes import ICD, system_of
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
 from ehr.readers.assemble import ANY_ICD, DAY, LONGEST_ANSWER, Visit, age_on, icd_readings, quantity
 from ehr.readers.dates import iso_date
-from ehr.readers.drugs import ndc
 from ehr.readers.exports import Tables, charts, each_row, plain_id, seconds, whole
 from ehr.readers.numbers import number
+from ehr.readers.omop.vocabulary import concept_code
 from ehr.readers.reading import BadValue, Reading
 from ehr.readers.spool import Spool
-from ehr.readers.vocabulary import concept_code
+from ehr.terminology.codes import ICD, system_of
+from ehr.terminology.drugs import ndc
 
 NEEDED = ("person", "visit_occurrence")
 _EVENTS = {  # table: the stem of its concept columns, the stem of its date columns, its further columns

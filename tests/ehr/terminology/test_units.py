@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ehr.grades import grade
-from ehr.units import convert, normal_unit
+from ehr.terminology.grades import grade
+from ehr.terminology.units import convert, normal_unit
 
 
 @pytest.mark.parametrize(

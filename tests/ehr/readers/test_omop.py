@@ -5,7 +5,7 @@ import pytest
 
 from ehr.errors import NearcaseError
 from ehr.readers.concepts import read_concepts
-from ehr.terminology import Concept, Terminology
+from ehr.terminology.trees import Concept, Terminology
 
 TABLES = {
     "person": "person_id,gender_concept_id,year_of_birth\n-9223372036854775807,8532,1950",

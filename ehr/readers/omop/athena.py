@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ehr.codes import system_of
 from ehr.encounter import MAX_TEXT
 from ehr.errors import NearcaseError
-from ehr.readers.drugs import drug_by_name
 from ehr.readers.exports import each_row, find_tables
+from ehr.readers.omop.vocabulary import concept_code
 from ehr.readers.reading import Reading
-from ehr.readers.vocabulary import concept_code
-from ehr.terminology import Concept, Terminology
+from ehr.terminology.codes import system_of
+from ehr.terminology.drugs import drug_by_name
+from ehr.terminology.trees import Concept, Terminology
 
 _ICD = ("ICD10CM", "ICD10", "ICD9CM")  # in order of preference
 _TITLED = {("ATC", "Drug"), ("SNOMED", "Condition"), ("LOINC", "Measurement")}

@@ -7,9 +7,8 @@ from urllib.parse import unquote
 
 from ehr.encounter import timestamp, validate
 from ehr.errors import NearcaseError
-from ehr.readers.codings import code_of, concept_code, has_code, label, value_of
-from ehr.readers.reading import Reading
-from ehr.readers.resources import (
+from ehr.readers.fhir.codings import code_of, concept_code, has_code, label, value_of
+from ehr.readers.fhir.resources import (
     REFERENCE,
     CodeableConcept,
     Identifier,
@@ -18,6 +17,7 @@ from ehr.readers.resources import (
     bundle_entries,
     to_resource,
 )
+from ehr.readers.reading import Reading
 from ehr.readers.spool import Spool
 
 _DRUGS = ("MedicationRequest", "MedicationStatement", "MedicationAdministration")

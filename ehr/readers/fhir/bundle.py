@@ -11,11 +11,11 @@ from typing import Any
 from ehr.encounter import Encounter, Record, timestamp, to_encounter
 from ehr.errors import NearcaseError, Notice
 from ehr.readers.assemble import DAY, Fact, Visit, by_visit, gather
-from ehr.readers.entries import Entries
-from ehr.readers.fhir import Chart, chart_of, records
+from ehr.readers.fhir.entries import Entries
+from ehr.readers.fhir.reader import Chart, chart_of, records
 from ehr.readers.reading import Placed, Reading, ReadOptions, Summary
 from ehr.readers.spool import Spool
-from ehr.terminology import Terminology
+from ehr.terminology.trees import Terminology
 
 RECENT_DAYS = 180
 _DEFAULTS = ReadOptions()

@@ -10,7 +10,7 @@ from ehr.encounter import Record
 from ehr.errors import NearcaseError
 from ehr.readers.assemble import DAY, Fact, Visit, age_on, assemble
 from ehr.readers.documents import documents
-from ehr.readers.entries import Entries, Entry
+from ehr.readers.fhir.entries import Entries, Entry
 from ehr.readers.reading import Reading
 from ehr.readers.spool import Spool
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
-from ehr.codes import normalize
-from ehr.grades import grade
 from ehr.readers.assemble import ANY_ICD, icd_readings, quantity
 from ehr.readers.dates import iso_date, order_shown
-from ehr.readers.drugs import drug_by_name, ndc, treatment
-from ehr.readers.mapping import Column, Mapping
 from ehr.readers.numbers import marks_shown, number
 from ehr.readers.reading import BadValue
-from ehr.terminology import Terminology
-from ehr.units import is_unit, normal_unit
+from ehr.readers.tables.mapping import Column, Mapping
+from ehr.terminology.codes import normalize
+from ehr.terminology.drugs import drug_by_name, ndc, treatment
+from ehr.terminology.grades import grade
+from ehr.terminology.trees import Terminology
+from ehr.terminology.units import is_unit, normal_unit
 
 IDS = ("patient_id", "encounter_id")
 DATES = ("start", "birth_date", "time")

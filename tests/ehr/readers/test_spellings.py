@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from ehr.errors import NearcaseError
 from ehr.readers.dates import iso_date
-from ehr.readers.drugs import drug_by_name, ndc
 from ehr.readers.numbers import number
+from ehr.terminology.drugs import drug_by_name, ndc
 
 PATTERNS = [("%Y/%m/%d", None), ("%d.%m.%Y", None), ("%d %b %Y", None), ("%A, %B %d, %Y", None), ("%Y%m%d", None)]
 PATTERNS += [("%d/%m/%Y", "dmy"), ("%m-%d-%Y 00:00", "mdy"), ("%d-%b-%y", None), ("%Y-%m-%d 00:00:00.000", None)]

@@ -5,8 +5,8 @@ import unicodedata
 from collections.abc import Iterable
 from functools import lru_cache
 
-from ehr.codes import system_of
-from ehr.terminology import Terminology
+from ehr.terminology.codes import system_of
+from ehr.terminology.trees import Terminology
 
 # fmt: off
 _FORMS = {

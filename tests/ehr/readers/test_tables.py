@@ -257,7 +257,7 @@ def test_the_draft_works_and_guesses_no_outcome(convert, write):
 def test_the_samples(convert, shared):
     folder = shared / "formats" / "tables"
     assert convert(folder / "clinic.csv").summary.lines()[0] == "Read 4 encounters of 3 patients."
-    mapping = Path(__file__).parents[2] / "examples" / "diabetes130.toml"
+    mapping = Path(__file__).parents[3] / "examples" / "diabetes130.toml"
     records = convert(folder / "diabetes130.csv", mapping=mapping).by_id
     with (folder / "diabetes130.csv").open() as file:
         rows = list(csv.DictReader(file))
