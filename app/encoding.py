@@ -9,7 +9,7 @@ from app.store.models import Shape
 from ehr.encounter import Record
 
 if TYPE_CHECKING:
-    from model.retriever import Retriever
+    from model.retrieval.retriever import Retriever
 
 
 def shape_of(retriever: "Retriever | None") -> Shape:

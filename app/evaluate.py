@@ -15,7 +15,7 @@ from ehr.encounter import Record
 from ehr.errors import NearcaseError, Notice
 from ehr.terminology.trees import Terminology
 from model.file import Model
-from model.history import Patient, by_patient
+from model.prediction.history import Patient, by_patient
 from model.training import Epoch, Progress, silent
 
 MAX_QUERIES = 3_000

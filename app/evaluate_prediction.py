@@ -12,10 +12,10 @@ from ehr.errors import NearcaseError
 from ehr.terminology.trees import Terminology
 from model.baselines import RANKED, categories, frequency, history_and_frequency
 from model.calibration import calibration_error, reliability
-from model.history import Patient
 from model.metrics import TOP, PredictionTruth, prediction_curve, prediction_scores
-from model.nodes import LEVELS
-from model.predictor import Predictor
+from model.prediction.history import Patient
+from model.prediction.nodes import LEVELS
+from model.prediction.predictor import Predictor
 from model.training import Progress
 
 DEPTHS = (1, 2, 3, 5, 10, 20, 30, 50, 100)

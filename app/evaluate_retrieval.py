@@ -22,7 +22,7 @@ from model.metrics import (
     cohort_weights,
     outcome_skill,
 )
-from model.retriever import Retriever
+from model.retrieval.retriever import Retriever
 from model.training import Progress
 
 DEPTHS = (1, 2, 5, 10, 20, 50, 100, 200)

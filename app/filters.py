@@ -9,7 +9,7 @@ from app.schemas import Filter
 from app.store.hashing import stable_key
 from ehr.encounter import CODE_FIELDS, timestamp
 from ehr.errors import NearcaseError, Notice
-from index.mask import Where
+from index.kernels.mask import Where
 
 
 def _last_moment(bound: str) -> float:

@@ -11,7 +11,7 @@ from app.store.database import Database
 from ehr.encounter import Encounter, in_order
 from ehr.errors import NearcaseError, Notice
 from ehr.readers.fhir.bundle import bundle_history
-from model.predictor import Prediction
+from model.prediction.predictor import Prediction
 
 
 class Predicted(Prediction):

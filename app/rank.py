@@ -8,12 +8,12 @@ import numpy as np
 from app import facets
 from app.encoding import encode, shape_of
 from ehr.encounter import Record
-from index.mask import Where
+from index.kernels.mask import Where
 from index.rows import Ints
 from index.search import Index
 from index.shortlist import shortlist
-from model.retriever import Query, Retriever
-from model.vector import Floats, compiled
+from model.retrieval.retriever import Query, Retriever
+from model.retrieval.vector import Floats, compiled
 
 LEADING_PLACES = 10  # these are read one by one, and the rest mostly as a cohort, so they are chosen differently
 FIXED_PLACES = 100  # these come from one shortlist, however many patients are asked for

@@ -17,10 +17,10 @@ from app.store import attaching, cluster, models, reading, revisions
 from app.store.cluster import Fold
 from app.store.revisions import Stale
 from ehr.errors import NearcaseError
-from index import shard_writing
+from index.postgres import shard_writing
+from index.postgres.shard_writing import Shards
+from index.postgres.shards import ShardSnapshot
 from index.rows import Rows
-from index.shard_writing import Shards
-from index.shards import ShardSnapshot
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from ehr.encounter import Record, timestamp
-from model.history import Patient, by_patient
+from model.prediction.history import Patient, by_patient
 
 HELD_OUT_ONE_IN = 10
 VALIDATION_ONE_IN = 9  # of the rest

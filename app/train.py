@@ -14,9 +14,9 @@ from ehr.encounter import Record
 from ehr.errors import NearcaseError
 from ehr.terminology.trees import Terminology
 from model.file import Model, named
-from model.predictor_settings import PredictorSettings
-from model.predictor_training import train_predictor
-from model.retriever import RetrieverSettings, train_retriever
+from model.prediction.settings import PredictorSettings
+from model.prediction.training import train_predictor
+from model.retrieval.retriever import RetrieverSettings, train_retriever
 from model.training import Progress, silent
 
 T = TypeVar("T")

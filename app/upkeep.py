@@ -17,7 +17,7 @@ from app.store.audit import Event
 from app.store.revisions import Stale
 from ehr.encounter import Encounter
 from ehr.errors import NearcaseError
-from index.mask import Where
+from index.kernels.mask import Where
 
 log = logging.getLogger(__name__)
 INTERVAL, AFTER_FAILURE, FLUSH_EVERY = 1.0, 10.0, 0.2  # seconds

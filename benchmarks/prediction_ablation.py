@@ -15,10 +15,10 @@ from app.evaluate_prediction import answers, next_encounters, truth_of
 from app.split import HoldOut, flat
 from benchmarks.blend import read
 from ehr.terminology.trees import Terminology
-from model.history import by_patient
 from model.metrics import prediction_scores
-from model.predictor_settings import PUBLISHED, PredictorSettings
-from model.predictor_training import fit_predictor, prepare
+from model.prediction.history import by_patient
+from model.prediction.settings import PUBLISHED, PredictorSettings
+from model.prediction.training import fit_predictor, prepare
 from model.training import silent
 
 DEFAULT = PredictorSettings()

@@ -13,9 +13,9 @@ import torch
 from app.evaluate_prediction import next_encounters
 from benchmarks.blend import read
 from ehr.terminology.trees import Terminology
-from model.history import by_patient
-from model.predictor_settings import PredictorSettings
-from model.predictor_training import train_predictor
+from model.prediction.history import by_patient
+from model.prediction.settings import PredictorSettings
+from model.prediction.training import train_predictor
 
 
 def main() -> None:

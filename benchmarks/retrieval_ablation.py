@@ -19,12 +19,12 @@ from app.split import HoldOut, flat, split
 from benchmarks.blend import read
 from ehr.terminology.trees import Terminology
 from model.baselines import tfidf_neighbors
-from model.default import Recipe
-from model.hashing import HashSettings
 from model.metrics import COHORT, OUTCOME_COHORT, cohort_weights, outcome_skill
-from model.profile import ProfileSettings
-from model.rerank import Weights
-from model.retriever import RetrieverSettings, train_retriever
+from model.retrieval.default import Recipe
+from model.retrieval.hashing import HashSettings
+from model.retrieval.profile import ProfileSettings
+from model.retrieval.rerank import Weights
+from model.retrieval.retriever import RetrieverSettings, train_retriever
 
 METRICS = ("ndcg@10", "diagnosis_overlap@10", "cohort_skill@50")
 QUERIES = 3_000

@@ -8,8 +8,8 @@ from app.encoding import shape_of
 from app.service import Service
 from app.store import encodings, revisions
 from benchmarks.speed.bench import Bench
-from model.default import POOL
-from model.hashing import HashSettings, train_hasher
+from model.retrieval.default import POOL
+from model.retrieval.hashing import HashSettings, train_hasher
 from model.training import silent
 
 QUERIES = 256

@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from index.machine import BLOCK, LINE_WORDS, given
+from index.kernels.intrinsics import BLOCK, LINE_WORDS, given
 from index.rows import Bytes, Floats, Ints, Rows
 
 TIE, ID, GROUP, SOURCE = range(4)

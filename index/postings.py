@@ -7,7 +7,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from index.blocks import block_count, read_only
-from index.machine import BLOCK, LINE_WORDS, given
+from index.kernels.intrinsics import BLOCK, LINE_WORDS, given
 from index.rows import Floats, Ints, Rows
 
 BINS = 32

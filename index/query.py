@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from index.mask import Where
+from index.kernels.mask import Where
 from index.rows import Bytes, Floats, Ints
 
 _NO_RANGES = np.empty((0, 3))

@@ -6,11 +6,11 @@ from typing import Protocol, Self
 
 import numpy as np
 
-from index.candidates import merge
-from index.mask import Where
+from index.kernels.candidates import merge
+from index.kernels.mask import Where
+from index.kernels.scan_cpu import FARTHEST
 from index.query import Query, prepare
 from index.rows import Bytes, Hits, Ints, Rows, concatenate
-from index.scan_cpu import FARTHEST
 from index.segment import Segment
 
 __all__ = ["Hits", "Index"]

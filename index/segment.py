@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from index.blocks import SOURCE, Blocks, lay_out
-from index.machine import BLOCK
-from index.mask import make_mask
+from index.kernels.intrinsics import BLOCK
+from index.kernels.mask import make_mask
+from index.kernels.scan_cpu import FARTHEST, make_plan
+from index.kernels.selection import select
 from index.postings import Postings, bitmap, invert
 from index.query import Query
 from index.rows import Bytes, Hits, Ints, Rows
-from index.scan_cpu import FARTHEST, make_plan
-from index.selection import select
 
 if TYPE_CHECKING:
-    from index.scan_gpu import GpuScan
+    from index.kernels.scan_gpu import GpuScan
 
 
 class Directory(NamedTuple):
@@ -56,7 +56,7 @@ class Segment:
     def on(self, device: str) -> Self:
         if device == "cpu":
             return self
-        from index.scan_gpu import GpuScan  # torch and Triton take seconds to import
+        from index.kernels.scan_gpu import GpuScan  # torch and Triton take seconds to import
 
         return replace(self, gpu=GpuScan(self.blocks, device))
 

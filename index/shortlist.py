@@ -1,6 +1,6 @@
 """The rows that are worth re-ranking."""
 
-from index.mask import Where
+from index.kernels.mask import Where
 from index.rows import Bytes, Hits
 from index.search import Index
 

@@ -17,7 +17,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from index.blocks import Blocks, read_only
-from index.cluster import arrange
+from index.clustering import arrange
 from index.postings import Postings
 from index.rows import Bytes, Rows, concatenate
 from index.segment import Directory, Segment, all_live, build

@@ -10,7 +10,7 @@ from scipy import sparse
 from ehr.encounter import Encounter, Record
 from ehr.terminology.trees import Terminology
 from model.metrics import multi_hot
-from model.nodes import degrees
+from model.prediction.nodes import degrees
 
 RANKED = 100
 _NUMBER_WEIGHT = 0.3

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from ehr.errors import NearcaseError
-from model.predictor import Predictor
-from model.retriever import Retriever
+from model.prediction.predictor import Predictor
+from model.retrieval.retriever import Retriever
 
 VERSION = 1
 _BLANK = "0" * 64

@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from app.schemas import CohortOutcome, Retrieved, Treatment
 from ehr.encounter import Encounter
 from ehr.errors import Notice
-from model.predictor import Diagnosis, Prediction
+from model.prediction.predictor import Diagnosis, Prediction
 
 MAX_SUMMARY = 139
 MIN_PATIENTS = 10  # a summary of fewer is close to their records

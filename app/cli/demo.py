@@ -68,7 +68,7 @@ def demo(
     from ehr import synthetic
     from ehr.readers.source import ReadOptions, Summary, read
     from ehr.terminology.trees import Terminology
-    from model.retriever import RetrieverSettings
+    from model.retrieval.retriever import RetrieverSettings
 
     server.check_port(HOST, port)
     with TemporaryDirectory(prefix="nearcase-demo-") as home:

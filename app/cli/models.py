@@ -12,7 +12,7 @@ from app.cli.reading import From, IdentifierSystem, IdPrefix, Mapping, SkipInval
 if TYPE_CHECKING:
     from app.service import Service
     from model.file import Model
-    from model.retriever import RetrieverSettings
+    from model.retrieval.retriever import RetrieverSettings
 
 commands = typer.Typer()
 catalog = typer.Typer(help="List, move, activate and delete models.", no_args_is_help=True)
@@ -87,7 +87,7 @@ def train(
     """Train the encoder and the predictor on the stored encounters, and print the model's id."""
     from app.cli.session import audited
     from ehr.terminology.codes import normalize
-    from model.retriever import RetrieverSettings
+    from model.retrieval.retriever import RetrieverSettings
 
     try:
         ignored = tuple(map(normalize, ignore_label or ()))

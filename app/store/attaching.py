@@ -10,7 +10,7 @@ from sqlalchemy import insert, update
 from app.store.cluster import THIS_DATABASE
 from app.store.database import Database
 from app.store.tables import shards
-from index.libpq import CONNECTION
+from index.postgres.libpq import CONNECTION
 
 # These are set on the shard's side of each connection. A SET on the main database would not reach it.
 _SEARCH = "-c hnsw.ef_search=1000 -c hnsw.iterative_scan=relaxed_order -c jit=off -c cursor_tuple_fraction=1"

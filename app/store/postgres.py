@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from app.store.database import ENGINE_OPTIONS, Database
 from app.store.hashing import stable_key
-from index.libpq import CONNECTION
+from index.postgres.libpq import CONNECTION
 
 
 class PostgreSQL(Database):

@@ -9,8 +9,8 @@ from scipy import sparse
 from torch import nn
 from torch.nn.functional import normalize, softplus, softsign
 
-from model import gdhn
-from model.labels import SIMILAR, jaccard, label_graph
+from model.retrieval import gdhn
+from model.retrieval.labels import SIMILAR, jaccard, label_graph
 from model.training import Schedule, fit, seeded, silent
 
 WIDTH = 256

@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from model.bags import thinned
-from model.history import histories
+from model.prediction.history import histories
 
 WIDTH = 256
 

@@ -8,9 +8,9 @@ import torch
 
 from benchmarks.papers.next_networks import HMCN, RETAIN, DoctorAI
 from benchmarks.papers.runs import Method
-from model.history import histories, targets
-from model.predictor_settings import PUBLISHED, PredictorSettings
-from model.predictor_training import BATCH, fit_predictor, pretrained
+from model.prediction.history import histories, targets
+from model.prediction.settings import PUBLISHED, PredictorSettings
+from model.prediction.training import BATCH, fit_predictor, pretrained
 from model.training import Schedule, fit, seeded, silent
 
 LEADERS = ("Default", "HLDL, distributions")

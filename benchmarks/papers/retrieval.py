@@ -11,7 +11,7 @@ from benchmarks.papers.runs import SEEDS, Method, grid
 from benchmarks.papers.shallow_hashing import itq, ksh
 from benchmarks.retrieval_ablation import changed
 from model.baselines import tfidf_neighbors
-from model.retriever import RetrieverSettings, train_retriever
+from model.retrieval.retriever import RetrieverSettings, train_retriever
 
 LEADERS = ("Default", "GDHN")
 RATES = (3e-4, 3e-3)

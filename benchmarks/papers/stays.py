@@ -11,10 +11,10 @@ from app.split import HoldOut, flat, split
 from benchmarks.blend import read
 from ehr.terminology.trees import Terminology
 from model.baselines import RANKED
-from model.history import WINDOW, Cases, Listings, Table, as_input, by_patient
 from model.metrics import average, prediction_scores, recall
-from model.predictor_settings import PUBLISHED
-from model.predictor_training import prepare
+from model.prediction.history import WINDOW, Cases, Listings, Table, as_input, by_patient
+from model.prediction.settings import PUBLISHED
+from model.prediction.training import prepare
 
 POOLED = (10, 30, 50)
 _AT_ONCE = 512

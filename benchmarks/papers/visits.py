@@ -11,9 +11,9 @@ from xxhash import xxh3_64_intdigest
 from app.evaluate_retrieval import retrieval_truth
 from benchmarks.blend import read
 from ehr.terminology.trees import Terminology
-from model.labels import SIMILAR, commonest, jaccard, label_matrix
 from model.metrics import COHORT
-from model.retriever import RetrieverSettings, prepare
+from model.retrieval.labels import SIMILAR, commonest, jaccard, label_matrix
+from model.retrieval.retriever import RetrieverSettings, prepare
 
 DEPTH = 1_000  # of a test ranking, for the precision-recall curves
 

@@ -14,8 +14,8 @@ from app.service import Service
 from benchmarks.trials import machine
 from benchmarks.trials.rig import Rig
 from ehr.errors import NearcaseError
-from index import shard_writing
-from index.mask import Where
+from index.kernels.mask import Where
+from index.postgres import shard_writing
 from index.query import prepare
 from tests.support.site import Site, copy_of
 

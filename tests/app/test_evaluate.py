@@ -21,7 +21,7 @@ from ehr.errors import NearcaseError
 from ehr.synthetic import generate
 from ehr.terminology.trees import Terminology
 from model.metrics import average
-from model.retriever import RetrieverSettings
+from model.retrieval.retriever import RetrieverSettings
 
 TERMS = Terminology()
 HOSTILE = "<script>alert(1)</script>[/bold]\x1b[2J"

@@ -12,8 +12,8 @@ from ehr.errors import NearcaseError
 from ehr.readers.source import ReadOptions, Summary, read
 from ehr.synthetic import generate
 from ehr.terminology.trees import Terminology
-from model.history import by_patient
-from model.retriever import RetrieverSettings
+from model.prediction.history import by_patient
+from model.retrieval.retriever import RetrieverSettings
 
 TERMS = Terminology()
 

@@ -12,8 +12,8 @@ from benchmarks.papers import deep_hashing as deep
 from benchmarks.papers.next_networks import RETAIN, DoctorAI
 from benchmarks.papers.runs import Method, Runs, grid
 from model.bags import Bags
-from model.history import Cases, Listings, Table
-from model.labels import SIMILAR, jaccard
+from model.prediction.history import Cases, Listings, Table
+from model.retrieval.labels import SIMILAR, jaccard
 from model.training import seeded
 
 N, K, WEIGHT = 12, 8, 0.7

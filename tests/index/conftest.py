@@ -8,9 +8,9 @@ import pytest
 from app.settings import Settings
 from app.store import attaching, cluster
 from app.store.opening import open_store
-from index import shard_writing
+from index.postgres import shard_writing
+from index.postgres.shards import ShardSnapshot
 from index.rows import Rows
-from index.shards import ShardSnapshot
 
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"

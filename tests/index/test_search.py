@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from index.mask import Where
+from index.kernels.mask import Where
+from index.postgres.shards import ShardSnapshot
 from index.rows import concatenate
 from index.search import Index
-from index.shards import ShardSnapshot
 from index.shortlist import shortlist
 from index.snapshot import Snapshot, write_snapshot
 

@@ -10,11 +10,11 @@ import faiss
 import numpy as np
 import pytest
 
-from index import cluster
-from index.mask import Where
+from index import clustering
+from index.kernels.mask import Where
+from index.kernels.scan_cpu import make_plan
 from index.query import prepare
 from index.rows import concatenate
-from index.scan_cpu import make_plan
 from index.search import Index
 from index.snapshot import DamagedSnapshot, Snapshot, write_snapshot
 
@@ -120,7 +120,7 @@ def test_a_row_takes_at_most_400_bytes(tmp_path, make_rows):
 
 @pytest.mark.parametrize("branches", [512, 4])
 def test_clustering_lets_most_blocks_be_skipped(tmp_path, make_rows, check, monkeypatch, branches):
-    monkeypatch.setattr(cluster, "_BRANCHES", branches)
+    monkeypatch.setattr(clustering, "_BRANCHES", branches)
     rows = make_rows(60_000, noise=0.03)
     write_snapshot(tmp_path / "one", [rows])
     snapshot = Snapshot.open(tmp_path / "one")
@@ -140,15 +140,15 @@ def test_blocks_that_are_ruled_out_by_a_few_planes_lose_no_row(make_rows, check,
 
 
 def test_clustering_ends_when_all_codes_are_the_same(monkeypatch):
-    monkeypatch.setattr(cluster, "_BRANCHES", 2)
-    order, centres = cluster.arrange(np.full((20_000, 2), 7, np.uint8), "cpu")
+    monkeypatch.setattr(clustering, "_BRANCHES", 2)
+    order, centres = clustering.arrange(np.full((20_000, 2), 7, np.uint8), "cpu")
     assert sorted(order) == list(range(20_000))
     assert (centres[:-1] == 7).all()
 
 
 def test_clustering_is_quiet_and_leaves_the_thread_count_alone(capfd, make_rows):
     threads = faiss.omp_get_max_threads()
-    cluster.arrange(make_rows(5000).codes, "cuda")
+    clustering.arrange(make_rows(5000).codes, "cuda")
     assert faiss.omp_get_max_threads() == threads
     assert capfd.readouterr() == ("", "")
 

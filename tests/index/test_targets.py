@@ -15,13 +15,13 @@ from index.search import Index
 x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="compiles for x86 CPUs")
 
 ASSEMBLY = """
-from index import scan_cpu
-from index import selection
+from index.kernels import scan_cpu
+from index.kernels import selection
 for kernel in (scan_cpu._fill_plan, selection._select):
     print(kernel.inspect_asm(kernel.signatures[0]))
 """
 SEARCH = """
-from index.mask import Where
+from index.kernels.mask import Where
 from index.search import Index
 from tests.index.conftest import _check as check, _make_rows as make_rows
 for size in (2, 8, 16, 32):
@@ -34,7 +34,7 @@ import sys
 sys.modules["faiss"] = None
 import triton
 from triton.backends.compiler import GPUTarget
-from index.scan_gpu import _block_minima
+from index.kernels.scan_gpu import _block_minima
 signature = dict(zip(_block_minima.arg_names, ["*i32"] * 3 + ["*u8"] + ["i32"] * 3 + ["constexpr"] * 4))
 constants = {"WORDS": 4, "MASKED": True, "BLOCK": 512, "MOST": 255}
 source = triton.compiler.ASTSource(_block_minima, signature, constants)
@@ -78,7 +78,7 @@ def test_the_gpu_kernel_compiles_to_popcounts_without_faiss(tmp_path):
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine with no GPU")
 def test_asking_for_a_gpu_without_one_is_a_clear_error(make_rows, monkeypatch):
-    pytest.importorskip("index.scan_gpu")
+    pytest.importorskip("index.kernels.scan_gpu")
     monkeypatch.setenv("TRITON_INTERPRET", "0")
     with pytest.raises(ValueError, match="needs an NVIDIA GPU"):
         Index.of(make_rows(5), "cuda")

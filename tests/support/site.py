@@ -8,7 +8,7 @@ from app.service import Service
 from app.store import keys
 from app.train import train
 from ehr.terminology.trees import Terminology
-from model.retriever import RetrieverSettings
+from model.retrieval.retriever import RetrieverSettings
 
 
 class Site:

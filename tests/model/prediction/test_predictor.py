@@ -14,12 +14,12 @@ from ehr.synthetic import generate
 from ehr.terminology.trees import Concept, Terminology
 from model.baselines import categories, frequency, history_and_frequency
 from model.calibration import calibration_error, reliability
-from model.history import WINDOW, by_patient
 from model.metrics import PredictionTruth, prediction_scores
-from model.nodes import MAX_NODES, SPARE
-from model.predictor import Predictor
-from model.predictor_settings import PUBLISHED, PredictorSettings
-from model.predictor_training import train_predictor
+from model.prediction.history import WINDOW, by_patient
+from model.prediction.nodes import MAX_NODES, SPARE
+from model.prediction.predictor import Predictor
+from model.prediction.settings import PUBLISHED, PredictorSettings
+from model.prediction.training import train_predictor
 
 TERMS = Terminology([Concept("snomed:84114007", "Heart failure", maps_to="icd10cm:I50.9")])
 QUICK = PredictorSettings(pretraining=1, epochs=1)

@@ -28,7 +28,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Kernels allocate nothing, so they need not count references, which takes atomic instructions.
 _OPTIONS = {"_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
-_SOURCES = xxhash.xxh32_hexdigest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+_SOURCES = xxhash.xxh32_hexdigest(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+)
 _I1, _I8, _I32, _I64 = (ir.IntType(bits) for bits in (1, 8, 32, 64))
 _VECTOR = ir.VectorType(_I64, LINE_WORDS)
 

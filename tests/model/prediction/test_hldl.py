@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from ehr.terminology.trees import Terminology
 from model.bags import Bags
-from model.history import DECAY, Cases, Listings, Table, histories, targets
-from model.hldl import HLDL
-from model.nodes import SPARE, Nodes, common_nodes, paths
-from model.predictor_settings import PUBLISHED
+from model.prediction.history import DECAY, Cases, Listings, Table, histories, targets
+from model.prediction.hldl import HLDL
+from model.prediction.nodes import SPARE, Nodes, common_nodes, paths
+from model.prediction.settings import PUBLISHED
 from model.training import seeded
 
 TERMS = Terminology()

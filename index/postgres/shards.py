@@ -10,7 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from index.mask import Where
+from index.kernels.mask import Where
 from index.query import Query
 from index.rows import Hits, Ints
 

@@ -6,9 +6,9 @@ import triton
 import triton.language as tl
 
 from index.blocks import Blocks, block_count
-from index.machine import BLOCK
+from index.kernels.intrinsics import BLOCK
+from index.kernels.scan_cpu import PLAN_SLACK
 from index.rows import Bytes, Ints
-from index.scan_cpu import PLAN_SLACK
 
 _MOST = 255  # minima are bytes, and a block in which no row passes gets this
 _UPLOAD = 2**22  # rows at a time

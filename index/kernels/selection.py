@@ -4,8 +4,8 @@ import numpy as np
 from numba import types
 
 from index.blocks import BLOCKS, GROUP, KEYS, TIE, Blocks
-from index.candidates import DISTANCE, DISTANCE_BITS, LAST_TIE, gather, sort
-from index.machine import (
+from index.kernels.candidates import DISTANCE, DISTANCE_BITS, LAST_TIE, gather, sort
+from index.kernels.intrinsics import (
     BLOCK,
     LINE_WORDS,
     ZERO,
@@ -25,9 +25,9 @@ from index.machine import (
     store_line,
     used_words,
 )
+from index.kernels.scan_cpu import LIST_SIZE, fetch_planes, list_planes, sieve
 from index.query import Query
 from index.rows import Bytes, Floats, Hits, Ints
-from index.scan_cpu import LIST_SIZE, fetch_planes, list_planes, sieve
 
 _FEW = 48  # with no more passing rows than this, their packed codes are less to read than the block's planes
 _BATCH = 48  # rows wait until there are this many, so that their cache misses overlap

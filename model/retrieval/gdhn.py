@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import relu, softplus
 
 from model.bags import Bags, Examples
-from model.labels import SIMILAR, commonest, jaccard, label_graph, label_matrix
+from model.retrieval.labels import SIMILAR, commonest, jaccard, label_graph, label_matrix
 from model.training import Epoch, Progress, Schedule, fit, rmsprop, seeded
 
 BITS = 64

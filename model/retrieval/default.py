@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from ehr.encounter import Encounter, Record
 from model.bags import Bags, Examples
 from model.features import Features
-from model.hashing import Hasher, HashSettings, train_hasher
-from model.profile import ProfileEncoder, ProfileSettings, outcome_targets, train_profile
-from model.rerank import Weights, constants
+from model.retrieval.hashing import Hasher, HashSettings, train_hasher
+from model.retrieval.profile import ProfileEncoder, ProfileSettings, outcome_targets, train_profile
+from model.retrieval.rerank import Weights, constants
+from model.retrieval.vector import OUTCOMES, Bytes, Packer
 from model.training import Epoch, Progress
-from model.vector import OUTCOMES, Bytes, Packer
 
 BITS = 128
 POOL = 20_000  # encounters from which the hash codes learn

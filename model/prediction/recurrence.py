@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from model.bags import Linear
-from model.history import MENTION, Batch
+from model.prediction.history import MENTION, Batch
 
 _WIDTH = 32
 

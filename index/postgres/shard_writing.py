@@ -9,9 +9,9 @@ from itertools import pairwise
 import numpy as np
 import psycopg
 
-from index.libpq import CONNECTION
+from index.postgres.libpq import CONNECTION
+from index.postgres.shards import bit_string
 from index.rows import Rows
-from index.shards import bit_string
 
 Shards = Sequence[psycopg.Connection]
 

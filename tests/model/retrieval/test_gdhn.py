@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from ehr.terminology.trees import Concept, Terminology
-from model.gdhn import LabelEncoder, PatientEncoder, continuation, objective, pair
-from model.labels import label_graph, label_matrix, labeller, too_fine
+from model.retrieval.gdhn import LabelEncoder, PatientEncoder, continuation, objective, pair
+from model.retrieval.labels import label_graph, label_matrix, labeller, too_fine
 
 TERMS = Terminology([Concept(f"ndc:{n}", maps_to="atc:C03CA01") for n in range(13)])
 

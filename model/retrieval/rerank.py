@@ -8,7 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from model.vector import FINDINGS_AT, NUMBERS_AT, OUTCOMES_AT, PER_DEVIATION, PROFILE_AT, Bytes, Floats, compiled
+from model.retrieval.vector import (
+    FINDINGS_AT,
+    NUMBERS_AT,
+    OUTCOMES_AT,
+    PER_DEVIATION,
+    PROFILE_AT,
+    Bytes,
+    Floats,
+    compiled,
+)
 
 _LEAST_SPREAD = 64  # so that differences which are only noise are not blown up
 

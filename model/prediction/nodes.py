@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from ehr.encounter import Encounter
 from ehr.terminology.codes import system_of
 from ehr.terminology.trees import Terminology
-from model.hldl import CLOSED, Tree
+from model.prediction.hldl import CLOSED, Tree
 
 LEVELS = ("chapter", "block", "category")
 MAX_NODES = 3_000

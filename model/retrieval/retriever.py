@@ -13,15 +13,15 @@ from torch import Tensor
 from ehr.encounter import CodeField, Encounter, Record
 from ehr.errors import NearcaseError, Notice
 from ehr.terminology.trees import Concept, Terminology
-from model import default, gdhn
 from model.bags import Examples
-from model.default import DefaultModel, Recipe, train_default
 from model.features import Features
-from model.labels import labeller, too_fine
-from model.rerank import similarities
-from model.shared import Findings
+from model.retrieval import default, gdhn
+from model.retrieval.default import DefaultModel, Recipe, train_default
+from model.retrieval.labels import labeller, too_fine
+from model.retrieval.rerank import similarities
+from model.retrieval.shared import Findings
+from model.retrieval.vector import Bytes, Floats
 from model.training import Epoch, Progress, silent
-from model.vector import Bytes, Floats
 
 MIN_LABELLED = 40
 MAX_ROWS = 200_000  # that training reads: past this, a sample teaches as much

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from index.machine import ZERO, Pointer, flat, given, kernel, or_byte, step
+from index.kernels.intrinsics import ZERO, Pointer, flat, given, kernel, or_byte, step
 from index.postings import BINS, POSTINGS, Postings
 from index.rows import Floats, Ints
 

@@ -13,7 +13,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from index.blocks import RADIUS_PLANES, Blocks
-from index.machine import (
+from index.kernels.intrinsics import (
     LINE_WORDS,
     Line,
     Pointer,

@@ -4,7 +4,7 @@ import faiss
 import numpy as np
 
 from index.blocks import distances, whole_words
-from index.machine import BLOCK
+from index.kernels.intrinsics import BLOCK
 from index.rows import Bytes, Ints
 
 _CLUSTER = 4 * BLOCK  # the rows in a cluster, on average

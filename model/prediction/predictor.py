@@ -14,10 +14,10 @@ from ehr.encounter import Encounter
 from ehr.errors import NearcaseError, Notice
 from ehr.terminology.trees import Concept, Terminology
 from model.features import Features
-from model.history import WINDOW, Cases, Floats, Listings, Table, as_input, histories
-from model.hldl import HLDL
-from model.nodes import LEVELS, Node, Nodes, Spares, paths
-from model.predictor_settings import PredictorSettings
+from model.prediction.history import WINDOW, Cases, Floats, Listings, Table, as_input, histories
+from model.prediction.hldl import HLDL
+from model.prediction.nodes import LEVELS, Node, Nodes, Spares, paths
+from model.prediction.settings import PredictorSettings
 from model.training import Epoch
 
 

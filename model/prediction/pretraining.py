@@ -11,9 +11,9 @@ from torch.nn import functional as F
 from ehr.encounter import Encounter
 from ehr.terminology.trees import Terminology
 from model.features import Features
-from model.history import as_input
-from model.hldl import HLDL
-from model.nodes import Nodes, paths
+from model.prediction.history import as_input
+from model.prediction.hldl import HLDL
+from model.prediction.nodes import Nodes, paths
 from model.training import Progress, Schedule, fit
 
 MAX_EXAMPLES = 200_000

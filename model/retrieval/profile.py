@@ -17,9 +17,9 @@ from torch.nn.functional import pad
 
 from ehr.encounter import Record
 from model.bags import Bags, Examples, thinned
-from model.labels import commonest, label_matrix
+from model.retrieval.labels import commonest, label_matrix
+from model.retrieval.vector import OUTCOMES, SLOTS
 from model.training import Epoch, Progress, Schedule, fit, seeded
-from model.vector import OUTCOMES, SLOTS
 
 _MIN_RECORDED = 20
 _RATE, _EPOCHS, _ROWS_PER_EPOCH = 3e-3, 50, 40_000

@@ -12,12 +12,23 @@ from ehr.encounter import Record, timestamp
 from ehr.errors import NearcaseError
 from ehr.terminology.trees import Terminology
 from model.features import Features
-from model.history import WINDOW, Batch, Cases, Listings, Patient, Table, as_input, by_patient, histories, targets
-from model.hldl import HLDL
-from model.nodes import SPARE, Nodes, Spares, common_nodes, paths
-from model.predictor import Basis, Predictor
-from model.predictor_settings import PredictorSettings
-from model.pretraining import pretrain
+from model.prediction.history import (
+    WINDOW,
+    Batch,
+    Cases,
+    Listings,
+    Patient,
+    Table,
+    as_input,
+    by_patient,
+    histories,
+    targets,
+)
+from model.prediction.hldl import HLDL
+from model.prediction.nodes import SPARE, Nodes, Spares, common_nodes, paths
+from model.prediction.predictor import Basis, Predictor
+from model.prediction.pretraining import pretrain
+from model.prediction.settings import PredictorSettings
 from model.training import Progress, Schedule, fit, seeded, silent
 
 MIN_CASES = 20

@@ -12,12 +12,12 @@ from ehr.errors import NearcaseError
 from ehr.readers.source import ReadOptions, Summary, read
 from ehr.synthetic import generate
 from ehr.terminology.trees import Concept, Terminology
-from model import gdhn
 from model.baselines import categories, tfidf_neighbors
-from model.history import by_patient
 from model.metrics import RetrievalTruth
-from model.profile import outcome_targets
-from model.retriever import Retriever, RetrieverSettings, prepare, train_retriever
+from model.prediction.history import by_patient
+from model.retrieval import gdhn
+from model.retrieval.profile import outcome_targets
+from model.retrieval.retriever import Retriever, RetrieverSettings, prepare, train_retriever
 from model.training import Schedule, silent
 
 TERMS = Terminology([Concept("snomed:84114007", "Heart failure", maps_to="icd10cm:I50.33")])

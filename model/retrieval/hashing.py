@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from model.bags import Bags
-from model.rerank import similarities
+from model.retrieval.rerank import similarities
+from model.retrieval.vector import CATEGORIES, OUTCOMES_AT, PROFILE_AT, Bytes, Floats, compiled
 from model.training import Progress, Schedule, fit, seeded
-from model.vector import CATEGORIES, OUTCOMES_AT, PROFILE_AT, Bytes, Floats, compiled
 
 BUCKETS = 4_096
 _STAGE = "Training the hash codes"

@@ -7,7 +7,7 @@ import numpy as np
 from numba import types
 
 from index.blocks import GROUP, ID, KEYS, SOURCE, Blocks
-from index.machine import Pointer, copy_bytes, flat, given, kernel, prefetch, step
+from index.kernels.intrinsics import Pointer, copy_bytes, flat, given, kernel, prefetch, step
 from index.rows import Bytes, Hits, Ints
 
 DISTANCE_BITS = 9

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from model.bags import Bags, Linear, thinned
-from model.history import CONTEXT, Batch
-from model.predictor_settings import PredictorSettings
-from model.recurrence import Recurrence
+from model.prediction.history import CONTEXT, Batch
+from model.prediction.recurrence import Recurrence
+from model.prediction.settings import PredictorSettings
 
 CLOSED = -1e4  # the logit of a node that cannot be the answer
 
