@@ -11,8 +11,8 @@ from pathlib import Path
 
 import torch
 
-from app.evaluate_prediction import answers, next_encounters, truth_of
-from app.split import HoldOut, flat
+from app.evaluation.prediction import answers, next_encounters, truth_of
+from app.evaluation.split import HoldOut, flat
 from benchmarks.blend import read
 from ehr.terminology.trees import Terminology
 from model.metrics import prediction_scores

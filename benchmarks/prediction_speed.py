@@ -10,7 +10,7 @@ from statistics import median
 
 import torch
 
-from app.evaluate_prediction import next_encounters
+from app.evaluation.prediction import next_encounters
 from benchmarks.blend import read
 from ehr.terminology.trees import Terminology
 from model.prediction.history import by_patient

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from app.evaluate_retrieval import retrieval_truth
-from app.rank import index_of, rank
-from app.split import HoldOut, flat, split
+from app.evaluation.retrieval import retrieval_truth
+from app.evaluation.split import HoldOut, flat, split
+from app.query.rank import index_of, rank
 from benchmarks.blend import read
 from ehr.terminology.trees import Terminology
 from model.baselines import tfidf_neighbors

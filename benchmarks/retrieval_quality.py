@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from app.rank import index_of
+from app.query.rank import index_of
 from benchmarks.blend import read
 from benchmarks.retrieval_ablation import METRICS, changed, rankings
 from benchmarks.speed.bench import VISIBLE, Bench, run

@@ -3,8 +3,8 @@
 import numpy as np
 import torch
 
-from app import facets
-from app.encoding import shape_of
+from app.indexing import attributes
+from app.indexing.encoding import shape_of
 from app.service import Service
 from app.store import encodings, revisions
 from benchmarks.speed.bench import Bench
@@ -40,6 +40,6 @@ def _read(bench: Bench, bits: int, size: int) -> dict[str, np.ndarray]:
     parts = []
     with service.database.connected() as connection:
         for page in encodings.encoded(connection, now.model_id, encodings.written_by(now.revision)):
-            parts.append(codes(facets.unpack(page, shape_of(retriever)).vectors))
+            parts.append(codes(attributes.unpack(page, shape_of(retriever)).vectors))
     queries = [query["encounter"] for query in bench.queries[::10][:QUERIES]]
     return {"codes": np.concatenate(parts), "queries": codes(retriever.encode(queries)[1])}

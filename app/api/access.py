@@ -7,9 +7,9 @@ from typing import Annotated, NoReturn
 from fastapi import Request, Security
 from fastapi.security import HTTPBearer
 
+from app.access.ratelimit import Limiter
 from app.api.problems import RateLimited
-from app.live import Follower, Live
-from app.ratelimit import Limiter
+from app.indexing.serving import Follower, Live
 from app.service import Service
 from app.store import keys
 from app.store.audit import Event

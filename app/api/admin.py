@@ -3,17 +3,29 @@
 from typing import Annotated
 
 from fastapi import APIRouter, Body, Path, Query
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, with_config
+from typing_extensions import TypedDict
 
-from app import background, reindex
 from app.api.access import AdminCall
 from app.api.guard import Guarded
-from app.schemas import NULL_IS_ABSENT, JobStarted, ReindexRequest
+from app.indexing import background, reindex
+from app.query.schemas import NULL_IS_ABSENT
 from app.store import audit, jobs, models
 from app.store.paging import Page
-from ehr.encounter import Name
+from ehr.encounter import STRICT, Name
 
 router = APIRouter(route_class=Guarded, prefix="/admin", tags=["admin"])
+
+
+@with_config(STRICT)
+class ReindexRequest(TypedDict, total=False):
+    """Without `model`, the active model is indexed again."""
+
+    model: Name
+
+
+class JobStarted(TypedDict):
+    job: str
 
 
 class Paging(BaseModel):

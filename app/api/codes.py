@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 
 from app.api.access import QueryCall
 from app.api.guard import Guarded
-from app.codes import Described, Found, Kind, codebook
-from app.schemas import at_most
+from app.codebook.codes import Described, Found, Kind, codebook
+from app.query.schemas import at_most
 from ehr.encounter import MAX_FACTS, STRICT, Name, Text
 
 router = APIRouter(route_class=Guarded, prefix="/codes", tags=["codes"])

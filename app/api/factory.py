@@ -10,13 +10,14 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
-from app import upkeep
+from app.access.ratelimit import Limiter
 from app.api import admin, cds, codes, health, openapi, page, problems, queries, records
 from app.api.metrics import Metrics
 from app.api.observe import Observe
 from app.api.scheduling import Overlapping, on_loop
-from app.live import Follower
-from app.ratelimit import Limiter
+from app.indexing import maintenance
+from app.indexing.serving import Follower
+from app.query.readiness import warm_up
 from app.service import Service
 from app.settings import Settings
 from ehr.errors import NearcaseError
@@ -34,9 +35,9 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, o
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
-        threading.Thread(target=upkeep.keep, args=(follower, stop), name="upkeep", daemon=True).start()
+        threading.Thread(target=maintenance.keep, args=(follower, stop, warm_up), name="upkeep", daemon=True).start()
         if service.store.audit.embedded:
-            threading.Thread(target=upkeep.flush_trail, args=(follower, stop), name="trail", daemon=True).start()
+            threading.Thread(target=maintenance.flush_trail, args=(follower, stop), name="trail", daemon=True).start()
         if on_ready:
             on_ready()
         yield

@@ -5,7 +5,7 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from typing_extensions import TypedDict
 
 from app.api.problems import problem
-from app.upkeep import check_ready
+from app.query.readiness import check_ready
 from ehr.errors import NearcaseError
 
 router = APIRouter(tags=["health"])

@@ -8,8 +8,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from app.drift import RECENT, unknown_share
-from app.live import Follower
+from app.indexing.drift import RECENT, unknown_share
+from app.indexing.serving import Follower
 from ehr.errors import NearcaseError
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)

@@ -4,11 +4,11 @@ from typing import Annotated
 
 from fastapi import APIRouter, Body
 
-from app import predict, retrieve
 from app.api import examples
 from app.api.access import QueryCall
 from app.api.guard import Guarded
-from app.schemas import NULL_IS_ABSENT, PredictQuery, Retrieved, RetrieveQuery
+from app.query import predict, retrieve
+from app.query.schemas import NULL_IS_ABSENT, PredictQuery, Retrieved, RetrieveQuery
 
 router = APIRouter(route_class=Guarded, tags=["queries"])
 

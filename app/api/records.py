@@ -4,17 +4,19 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Path
 from pydantic import Field, PlainValidator, TypeAdapter
+from typing_extensions import TypedDict
 
-from app import ingest
 from app.api import examples
 from app.api.access import QueryCall, WriteCall
 from app.api.guard import Guarded
-from app.schemas import MAX_BATCH, Bundle, Stored, at_most
+from app.ingest import ingest
+from app.query.schemas import Bundle, at_most
 from app.store import reading
 from ehr.encounter import CheckedRecord, Name, Record, validate
 from ehr.errors import NearcaseError, Notice
 from ehr.readers.fhir.bundle import bundle_records
 
+MAX_BATCH = 10_000
 router = APIRouter(route_class=Guarded, tags=["records"])
 EncounterId = Annotated[Name, Path(examples=[examples.RECORD["encounter_id"]])]
 PatientId = Annotated[Name, Path(examples=[examples.RECORD["patient_id"]])]
@@ -22,6 +24,11 @@ Records = Annotated[list[CheckedRecord], Field(fail_fast=True), at_most(MAX_BATC
 # Told apart by hand, so that an error speaks of the one that was meant.
 RecordsOrBundle = Annotated[Any, PlainValidator(lambda body: body, json_schema_input_type=Records | Bundle)]
 _RECORDS: TypeAdapter[list[Record]] = TypeAdapter(Records)
+
+
+class Stored(TypedDict):
+    stored: int
+    warnings: list[Notice]
 
 
 @router.post("/encounters")

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
-from app import garbage, logs
+from app import garbage
+from app.api import logs
 from app.cds.config import read_config
 from app.settings import Settings, read_settings
 from ehr.errors import NearcaseError
@@ -30,12 +31,12 @@ def _worker(settings: Settings, on_ready: Callable[[], None] | None, only_worker
     """The application of a process that does nothing but serve it. A parent of workers never imports it."""
     import torch
 
-    from app import upkeep
     from app.api.factory import create_app
+    from app.query.readiness import warm_up
 
     torch.set_num_threads(1)  # the cores are for the workers
     app = create_app(settings, on_ready, only_worker)
-    upkeep.warm_up(app.state.follower)
+    warm_up(app.state.follower)
     garbage.collect_briefly()
     return app
 

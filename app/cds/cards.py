@@ -8,7 +8,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
-from app.schemas import CohortOutcome, Retrieved, Treatment
+from app.query.schemas import CohortOutcome, Retrieved, Treatment
 from ehr.encounter import Encounter
 from ehr.errors import Notice
 from model.prediction.predictor import Diagnosis, Prediction

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 from typing_extensions import TypedDict
 
-from app import predict, retrieve
 from app.cds import cards, prefetch
-from app.codes import codebook
-from app.live import Live
+from app.codebook.codes import codebook
+from app.indexing.serving import Live
+from app.query import predict, retrieve
 from app.store.audit import Event
 from app.store.database import Database
 from ehr.errors import NearcaseError

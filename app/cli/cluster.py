@@ -12,9 +12,9 @@ cluster = typer.Typer(help="Keep the index on PostgreSQL shards, past one machin
 @cluster.command()
 def init(shard: Annotated[list[str], typer.Option(metavar="URL", help="A database with pgvector. Repeat it.")]) -> None:
     """Attach these shards, in place of any others, and spread the index over them."""
-    from app import sharding, snapshots
     from app.cli.session import audited
-    from app.ingest import BULK
+    from app.indexing import sharding, snapshots
+    from app.ingest.ingest import BULK
     from app.store import revisions
 
     with audited("cluster init") as (service, event):

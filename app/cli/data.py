@@ -23,8 +23,8 @@ def load_records(
     service: "Service", event: "Event", placed: "Iterable[tuple[Record, str]]", summary: "Summary", skip: bool
 ) -> str:
     """Stores the records under a progress bar, and gives a sentence on what it stored."""
-    from app import ingest
     from app.cli.session import note_patients, progress_bar
+    from app.ingest import ingest
 
     read = 0
     with progress_bar() as show:
@@ -105,8 +105,8 @@ def add_terminology(
 ) -> None:
     """Add a table of concepts. Filters and cohorts use it at once, and models from their next training."""
     from app.cli.session import audited
-    from app.ingest import BULK
     from app.store import concepts
+    from app.store.writing import BULK
     from ehr.readers.concepts import read_concepts
 
     with audited("terminology add", file) as (service, _), service.database.lock(BULK):

@@ -31,8 +31,8 @@ class Labels(StrEnum):
 
 
 def switch_to(service: "Service", model_id: str) -> None:
-    from app import reindex
     from app.cli.session import progress_bar, say
+    from app.indexing import reindex
 
     with progress_bar() as show:
         reindex.activate(service, model_id, lambda share: show("Indexing", share))
@@ -40,9 +40,9 @@ def switch_to(service: "Service", model_id: str) -> None:
 
 
 def _keep(service: "Service", model: "Model", activate: bool) -> None:
-    from app.catalog import add
     from app.cli.session import say
     from app.store import revisions
+    from app.training.catalog import add
 
     add(service, model)
     if activate or not revisions.current(service.database).model_id:
@@ -55,9 +55,9 @@ def train_model(service: "Service", settings: "RetrieverSettings", test_after: d
     from rich.console import Console
 
     from app.cli.session import progress_bar
-    from app.sampling import sample
-    from app.summary import summary
-    from app.train import train
+    from app.evaluation.summary import summary
+    from app.training.sampling import sample
+    from app.training.train import train
 
     records, terminology = sample(service)
     with progress_bar() as show:
@@ -121,10 +121,10 @@ def evaluate(
     from rich.console import Console
 
     from app.cli.session import audited, progress_bar
-    from app.evaluate import evaluate
-    from app.report import render
-    from app.sampling import sample
-    from app.summary import summary
+    from app.evaluation.evaluate import evaluate
+    from app.evaluation.report import render
+    from app.evaluation.summary import summary
+    from app.training.sampling import sample
     from ehr.readers.source import Summary, read
 
     options = read_options(source, mapping, id_prefix, skip_invalid, window, identifier_system)
@@ -156,9 +156,9 @@ def list_models() -> None:
 @catalog.command("export")
 def export_model(model_id: ModelId, file: Path) -> None:
     """Write a model to a file."""
-    from app.atomic import replacing
     from app.cli.session import audited
     from app.store import models
+    from app.store.atomic import replacing
 
     with audited("models export", file) as (service, event), replacing(file) as out:
         event.model = model_id
@@ -193,8 +193,8 @@ def activate_model(model_id: ModelId) -> None:
 @catalog.command("delete")
 def delete_model(model_id: ModelId) -> None:
     """Remove a model that is not active, with its encodings."""
-    from app.catalog import remove
     from app.cli.session import audited
+    from app.training.catalog import remove
 
     with audited("models delete") as (service, event):
         event.model = model_id

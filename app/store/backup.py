@@ -5,8 +5,8 @@ import zipfile
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from app.atomic import replacing
 from app.settings import Settings
+from app.store.atomic import replacing
 from app.store.opening import Store, embedded_files, migrate
 from app.store.sqlite import SQLite
 from ehr.errors import NearcaseError

@@ -18,6 +18,7 @@ from ehr.encounter import Record
 from ehr.errors import NearcaseError
 from ehr.terminology.trees import Terminology
 
+BULK = "bulk"  # the lock that loads, re-indexes and changes of terminology take in turn
 TAKEN = "This encounter id belongs to another patient. Delete that encounter first, or give each source its own ids"
 
 

@@ -4,8 +4,8 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from app.rank import index_of, rank
-from app.split import HoldOut, flat, split
+from app.evaluation.split import HoldOut, flat, split
+from app.query.rank import index_of, rank
 from benchmarks.papers import deep_hashing as deep
 from benchmarks.papers.runs import SEEDS, Method, grid
 from benchmarks.papers.shallow_hashing import itq, ksh

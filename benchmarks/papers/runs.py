@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.atomic import replacing
+from app.store.atomic import replacing
 
 SEEDS = (0, 1, 2)
 

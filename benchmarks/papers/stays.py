@@ -6,8 +6,8 @@ from itertools import accumulate
 import numpy as np
 import torch
 
-from app.evaluate_prediction import next_encounters, truth_of
-from app.split import HoldOut, flat, split
+from app.evaluation.prediction import next_encounters, truth_of
+from app.evaluation.split import HoldOut, flat, split
 from benchmarks.blend import read
 from ehr.terminology.trees import Terminology
 from model.baselines import RANKED

@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from xxhash import xxh3_64_intdigest
 
-from app.evaluate_retrieval import retrieval_truth
+from app.evaluation.retrieval import retrieval_truth
 from benchmarks.blend import read
 from ehr.terminology.trees import Terminology
 from model.metrics import COHORT

@@ -6,9 +6,10 @@ from contextlib import ExitStack
 import numpy as np
 import psycopg
 
-from app import filters, snapshots
-from app.live import Follower
-from app.schemas import Filter
+from app.indexing import snapshots
+from app.indexing.serving import Follower
+from app.query import filters
+from app.query.schemas import Filter
 from app.service import Service
 from benchmarks.speed.bench import Caller, run, spread
 from benchmarks.speed.queries import FILTER

@@ -4,8 +4,8 @@ import copy
 
 import numpy as np
 
-from app.live import Follower
-from app.rank import rank
+from app.indexing.serving import Follower
+from app.query.rank import rank
 from app.service import Service
 from app.store import reading
 from benchmarks import blend

@@ -10,7 +10,7 @@ from contextlib import suppress
 import httpx
 from sqlalchemy import select
 
-from app.ingest import BULK
+from app.ingest.ingest import BULK
 from app.store import reading
 from app.store.tables import writes
 from benchmarks.trials.rig import repeating

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
-from app import snapshots
+from app.indexing import snapshots
 from ehr.errors import NearcaseError
 from tests.support.site import copy_of
 

@@ -7,7 +7,7 @@ import subprocess
 import time
 from contextlib import closing, contextmanager, suppress
 
-from app import snapshots
+from app.indexing import snapshots
 from app.settings import Settings
 from app.store import keys
 from benchmarks.trials.rig import Rig, reindex, repeating

@@ -2,11 +2,13 @@
 
 from fastapi.testclient import TestClient
 
-from app import catalog, ingest, reindex
 from app.api.factory import create_app
+from app.indexing import reindex
+from app.ingest import ingest
 from app.service import Service
 from app.store import keys
-from app.train import train
+from app.training import catalog
+from app.training.train import train
 from ehr.terminology.trees import Terminology
 from model.retrieval.retriever import RetrieverSettings
 

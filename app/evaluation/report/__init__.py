@@ -1,0 +1,20 @@
+"""An evaluation as one HTML page that needs no other file, no script and no network."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from app.evaluation.comparison import BASELINES, MIN_PATIENTS, figure
+from app.evaluation.evaluate import Evaluation
+from app.evaluation.report import charts
+
+
+def render(evaluation: Evaluation) -> str:
+    environment = Environment(
+        loader=PackageLoader("app.evaluation", "report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(baselines=BASELINES, figure=figure, charts=charts, min_patients=MIN_PATIENTS)
+    environment.filters["thousands"] = "{:,}".format
+    return environment.get_template("report.html").render(evaluation)

@@ -1,0 +1,147 @@
+"""Snapshots on PostgreSQL shards. A re-index makes a new generation of tables, and folds then change it in place."""
+
+import logging
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+from sqlalchemy import exc
+
+from app.indexing.attributes import VALUES
+from app.service import Service
+from app.store import attaching, cluster, models, reading, revisions
+from app.store.cluster import Fold
+from app.store.revisions import Stale
+from ehr.errors import NearcaseError
+from index.postgres import shard_writing
+from index.postgres.shard_writing import Shards
+from index.postgres.shards import ShardSnapshot
+from index.rows import Rows
+
+log = logging.getLogger(__name__)
+
+
+def _unavailable(error: BaseException | str) -> NearcaseError:
+    cause = str(error).partition("\n")[0]
+    return NearcaseError("store_unavailable", f"A shard cannot be used: {cause}")
+
+
+@contextmanager
+def _reaching(urls: Sequence[str]) -> Iterator[Shards]:
+    try:
+        with shard_writing.connected(urls) as shards:
+            yield shards
+    except psycopg.Error as error:
+        raise _unavailable(error) from None
+
+
+def _urls(service: Service, servers: Sequence[str]) -> list[str]:
+    """A copy that folded or re-indexed would spoil the index of its original, which may still be serving."""
+    with service.database.connected() as connection:
+        own = cluster.urls(connection)
+    if not own.keys() >= set(servers):
+        raise _unavailable("it belongs to the database that this one was copied from, so run `nearcase cluster init`")
+    return [own[server] for server in servers]
+
+
+def attach(service: Service, urls: Sequence[str]) -> None:
+    if service.database.embedded:
+        raise NearcaseError("bad_setting", "Shards need a main database on PostgreSQL", "NEARCASE_DATABASE_URL")
+    try:
+        complete = all({"host", "user", "dbname"} <= conninfo_to_dict(url).keys() for url in urls)
+    except psycopg.Error:
+        complete = False
+    if not complete:
+        raise NearcaseError("invalid_input", "Expected postgresql://USER:PASSWORD@HOST/DATABASE", "--shard")
+    with _reaching(urls) as shards:
+        mark = secrets.randbits(63)  # only a second connection to one database fails to get this lock
+        if not all(next(shard.execute("SELECT pg_try_advisory_lock(%s)", [mark]))[0] for shard in shards):
+            raise NearcaseError("invalid_input", "Two of these are the same database", "--shard")
+        shard_writing.everywhere(shards, "CREATE EXTENSION IF NOT EXISTS vector")
+    attaching.attach(service.database, urls)
+
+
+def build(
+    service: Service, base: Fold | None, wanted: tuple[str, int, int], added: Iterable[Rows], removed: Sequence[int]
+) -> None:
+    """Adds to `base`, or makes a new generation. `wanted` is the model, the write and the draft that it will show."""
+    with service.database.connected() as connection:
+        number = 1 + max((fold.number for fold in cluster.listed(connection)), default=0)
+        servers, highest = " ".join(cluster.attached(connection)), reading.last_row(connection)
+    # The name begins with the first server's, so that `clear` takes only this installation's tables.
+    generation = base.generation if base else f"{servers.split()[0]}_{secrets.token_hex(4)}"
+    fold = Fold(number, generation, servers, *wanted, max(highest, base.highest_row if base else 0))
+    widths = (*models.shape(service.database, fold.model_id), VALUES)
+    with _reaching(_urls(service, servers.split())) as shards:
+        if base:
+            _check_history(service, shards, base)
+        else:
+            shard_writing.create(shards, generation, widths, number, added)
+            shard_writing.index(shards, generation)
+        # Each shard notes how far into the store's history its deletes go, before it makes them.
+        shard_writing.everywhere(shards, f"COMMENT ON TABLE {generation} IS '{fold.write_id}'")
+        if base:
+            shard_writing.fold_in(shards, generation, base.number, number, added, removed)
+    with service.database.writing() as connection:
+        if not base:
+            cluster.link(connection, fold, shard_writing.columns(widths))
+        cluster.record(connection, fold)
+
+
+def _check_history(service: Service, shards: Shards, fold: Fold) -> None:
+    """After the main database is rolled back, the shards may lack rows that it has again."""
+    asking = "SELECT obj_description(%s::regclass, 'pg_class')::bigint"
+    marks = {next(shard.execute(asking, [fold.generation]))[0] for shard in shards}
+    with service.database.connected() as connection:
+        if revisions.published(connection, marks).keys() != marks:
+            raise _unavailable("it is ahead of the main database, so re-index")
+
+
+def open_snapshot(service: Service, fold: Fold) -> ShardSnapshot:
+    """It reaches no shard until it is searched, so all else works while one is down."""
+
+    @cache
+    def check() -> None:
+        with _reaching(_urls(service, fold.servers.split())) as shards:
+            _check_history(service, shards, fold)
+
+    def run(statement: str) -> Sequence[Sequence[Any]]:
+        try:
+            check()
+            with service.database.connected() as connection:
+                return connection.connection.cursor(binary=True).execute(statement).fetchall()  # type: ignore[no-any-return]
+        except (NearcaseError, psycopg.Error, exc.DBAPIError) as error:
+            with service.database.connected() as connection:
+                if all(other.generation != fold.generation for other in cluster.listed(connection)):
+                    raise Stale from None  # a re-index has replaced it since this query began
+            raise (error if isinstance(error, NearcaseError) else _unavailable(error)) from None
+
+    widths = (*models.shape(service.database, fold.model_id), VALUES)
+    return ShardSnapshot(run, fold.tables, fold.number, widths, fold.highest_row, service.settings.exact_shards)
+
+
+def clear(service: Service, keep: Fold | None) -> None:
+    """Drops every other generation, finished or not, and the shards that are no longer used."""
+    with service.database.writing() as connection:
+        for fold in cluster.listed(connection):
+            if fold != keep:
+                cluster.forget(connection, fold, generation_too=not keep or fold.generation != keep.generation)
+        urls, servers = cluster.urls(connection), cluster.servers(connection)
+        in_use = {*cluster.attached(connection), *(keep.servers.split() if keep else ())}
+    ours = "SELECT tablename FROM pg_tables WHERE tablename ^@ ANY(%s) AND tablename <> %s"
+    for server, url in urls.items():
+        try:
+            with _reaching([url]) as (shard,):
+                for (table,) in shard.execute(ours, [list(servers), keep.generation if keep else ""]).fetchall():
+                    shard.execute(f"DROP TABLE {table}")
+        except NearcaseError as error:
+            if server in in_use:
+                raise
+            log.warning("A detached shard keeps its tables, so wipe it if it returns. %s", error)
+    with service.database.writing() as connection:
+        for server in servers - in_use:
+            cluster.forget_server(connection, server)

@@ -1,0 +1,49 @@
+"""Which diagnoses are likely at this patient's next encounter, if there is one?"""
+
+from collections.abc import Sequence
+from typing import NotRequired
+
+from app.indexing.serving import Live
+from app.query.schemas import MAX_HISTORY, PredictQuery, the_one_of
+from app.store import reading
+from app.store.audit import Event
+from app.store.database import Database
+from ehr.encounter import Encounter, in_order
+from ehr.errors import NearcaseError, Notice
+from ehr.readers.fhir.bundle import bundle_history
+from model.prediction.predictor import Prediction
+
+
+class Predicted(Prediction):
+    """`history` is what was made of a Bundle."""
+
+    model: str
+    history: NotRequired[Sequence[Encounter]]
+
+
+def predict(database: Database, live: Live, query: PredictQuery, event: Event) -> Predicted:
+    """Notes the model and the patient in `event`."""
+    given = the_one_of(query, "history", "patient_id", "bundle")
+    model = live.require_model()
+    event.model = model.id
+    if model.predictor is None:
+        raise NearcaseError("no_predictor", f"The active model cannot predict. {model.card['skipped']['predictor']}")
+    history: Sequence[Encounter]
+    warnings: list[Notice] = []
+    if given == "bundle":
+        history, warnings = bundle_history(query["bundle"], live.terminology, live.bundles)
+    else:
+        history = in_order(query["history"]) if given == "history" else reading.patient(database, query["patient_id"])
+    event.patients = sorted({encounter["patient_id"] for encounter in history if "patient_id" in encounter})
+    if len(event.patients) > 1:
+        raise NearcaseError("invalid_input", "A history is one patient's, and this has several patient ids", given)
+    if len(history) > MAX_HISTORY:
+        history = history[-MAX_HISTORY:]
+        detail = f"Only the latest {MAX_HISTORY:,} encounters were read"
+        warnings.append({"code": "history_cut", "detail": detail, "items": []})
+    prediction = model.predictor.predict(history, query.get("k", 10), query.get("system"), live.terminology)
+    warnings += prediction["warnings"]
+    answer = Predicted(model=model.id, warnings=warnings, basis=prediction["basis"], levels=prediction["levels"])
+    if given == "bundle":
+        answer["history"] = history
+    return answer

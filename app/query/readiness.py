@@ -1,0 +1,39 @@
+"""Makes a worker ready for queries, and checks that it is."""
+
+from contextlib import suppress
+
+import numpy as np
+
+from app.indexing.serving import Follower
+from app.query.predict import predict
+from app.query.rank import FIXED_PLACES
+from app.query.retrieve import retrieve
+from app.query.schemas import RetrieveQuery
+from app.store import reading
+from app.store.audit import Event
+from app.store.revisions import Stale
+from ehr.encounter import Encounter
+from ehr.errors import NearcaseError
+from index.kernels.mask import Where
+
+
+def warm_up(follower: Follower) -> str | None:
+    """Answers an encounter, so that no caller waits for trees to load or kernels to compile. Gives the model's id."""
+    database, live = follower.service.database, follower.live()
+    with database.connected() as connection:
+        records = reading.latest(connection, 1)
+    encounter: Encounter = records[0] if records else {"age": 50, "diagnoses": ["icd10cm:I10"]}
+    query: RetrieveQuery = {"encounter": encounter, "filter": {"age": {"min": 0}}, "cohort": 2 * FIXED_PLACES}
+    with suppress(NearcaseError, Stale):
+        retrieve(database, live, query, Event("warm-up"))
+    with suppress(NearcaseError):
+        predict(database, live, {"history": [encounter]}, Event("warm-up"))
+    return live.state.model_id
+
+
+def check_ready(follower: Follower) -> None:
+    """Raises whatever a query would raise through no fault of its own."""
+    live = follower.live()
+    if (retriever := live.require_model().retriever) and live.index is not None:
+        with suppress(Stale):
+            live.index.search(np.zeros(retriever.bits // 8, np.uint8), 1, Where(any_of=((),)))

@@ -1,0 +1,166 @@
+"""The shapes of queries and answers, as they go over the wire."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import BeforeValidator, Field, with_config
+from typing_extensions import TypedDict
+
+from ehr.encounter import MAX_FACTS, STRICT, CheckedEncounter, Code, Encounter, Name, Record, Sex, Start, Text
+from ehr.errors import NearcaseError, Notice
+
+MAX_HISTORY, MAX_FILTER_VALUES = 2_000, 1_000
+
+
+def at_most(limit: int, what: str) -> BeforeValidator:
+    """Refuses a long list or object before any of it is validated."""
+
+    def check(value: object) -> object:
+        if isinstance(value, list | dict) and len(value) > limit:
+            raise ValueError(f"At most {limit:,} {what} are taken at once")
+        return value
+
+    return BeforeValidator(check)
+
+
+def _without_nulls(value: object) -> object:
+    if not isinstance(value, dict):
+        return value
+    if len(value) > MAX_FACTS:
+        raise ValueError("There are too many fields")
+    return {name: field for name, field in value.items() if field is not None}
+
+
+NULL_IS_ABSENT = BeforeValidator(_without_nulls)
+FEW = at_most(MAX_FILTER_VALUES, "values")
+K = Annotated[int, Field(ge=1, le=100)]
+Bundle = Annotated[dict[str, Any], Field(description="A FHIR R4 Bundle")]
+
+
+@with_config(STRICT)
+class AgeRange(TypedDict, total=False):
+    min: float
+    max: float
+
+
+@with_config(STRICT)
+class StartRange(TypedDict, total=False):
+    """A date includes its whole day, and a time with no zone is UTC."""
+
+    min: Start
+    max: Start
+
+
+@with_config(STRICT)
+class CodeFilter(TypedDict, total=False):
+    """A code covers its descendants."""
+
+    all: Annotated[list[Code], FEW]
+    any: Annotated[list[Code], FEW]
+    none: Annotated[list[Code], FEW]
+
+
+def _one_or_more(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+Sexes = Annotated[list[Sex], FEW, BeforeValidator(_one_or_more, json_schema_input_type=Sex | list[Sex])]
+TagValues = Annotated[list[Text], FEW, BeforeValidator(_one_or_more, json_schema_input_type=Text | list[Text])]
+
+
+@with_config(STRICT)
+class Filter(TypedDict, total=False):
+    """Every field must hold, and any one of a tag's values. A record that lacks the value fails."""
+
+    sex: Sexes
+    age: Annotated[AgeRange, NULL_IS_ABSENT]
+    start: Annotated[StartRange, NULL_IS_ABSENT]
+    tags: Annotated[dict[Name, TagValues], at_most(100, "tags")]
+    diagnoses: Annotated[CodeFilter, NULL_IS_ABSENT]
+    procedures: Annotated[CodeFilter, NULL_IS_ABSENT]
+    medications: Annotated[CodeFilter, NULL_IS_ABSENT]
+
+
+@with_config(STRICT)
+class RetrieveQuery(TypedDict, total=False):
+    """Give exactly one of `encounter`, `encounter_id` and `bundle`. `k` is 10 and `cohort` 50 unless given."""
+
+    encounter: CheckedEncounter
+    encounter_id: Name
+    bundle: Bundle
+    k: K
+    cohort: Annotated[int, Field(ge=0, le=1_000)]
+    filter: Annotated[Filter, NULL_IS_ABSENT]
+
+
+@with_config(STRICT)
+class PredictQuery(TypedDict, total=False):
+    """Give exactly one of `history`, `patient_id` and `bundle`. `k` is 10 unless given."""
+
+    history: Annotated[list[CheckedEncounter], Field(min_length=1, fail_fast=True), at_most(MAX_HISTORY, "encounters")]
+    patient_id: Name
+    bundle: Bundle
+    k: K
+    system: Name
+
+
+class Titled(TypedDict):
+    code: str
+    title: str | None
+
+
+class Neighbor(TypedDict):
+    """`distance` is the Hamming distance, and `similarity`, from 0 to 1, is the score that orders the list."""
+
+    patient_id: str
+    encounter_id: str
+    similarity: float
+    distance: int
+    shared: list[Titled]
+    encounter: Record
+
+
+class Treatment(Titled):
+    """`interval` is the 95% interval of `share`, and `overall` is the share among all stored encounters."""
+
+    count: int
+    share: float
+    interval: tuple[float, float]
+    overall: float
+
+
+class CohortOutcome(TypedDict):
+    """`informative`: whether, on held-out patients, cohorts foretold this outcome better than `overall` did."""
+
+    name: str
+    kind: Literal["rate", "mean"]
+    n: int
+    mean: float
+    interval: tuple[float, float] | None
+    overall: float
+    informative: bool
+
+
+class Cohort(TypedDict):
+    """What happened to the nearest patients. It is no estimate of a treatment's effect."""
+
+    size: int
+    medications: list[Treatment]
+    outcomes: list[CohortOutcome]
+
+
+class Retrieved(TypedDict):
+    """`query` is the encounter that was made of a Bundle."""
+
+    model: str
+    neighbors: list[Neighbor]
+    cohort: Cohort | None
+    warnings: list[Notice]
+    query: NotRequired[Encounter]
+
+
+def the_one_of(query: Mapping[str, object], *names: str) -> str:
+    given = [name for name in names if name in query]
+    if len(given) != 1:
+        raise NearcaseError("invalid_input", f"Give exactly one of {', '.join(names)}", given[1] if given else names[0])
+    return given[0]

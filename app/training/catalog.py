@@ -1,0 +1,19 @@
+"""Puts a trained model into the store, and takes one out."""
+
+from app.indexing import reindex
+from app.indexing.encoding import shape_of
+from app.service import Service
+from app.store import models, revisions
+from ehr.errors import NearcaseError
+from model.file import Model, to_bytes
+
+
+def add(service: Service, model: Model) -> None:
+    models.add(service.database, model.id, shape_of(model.retriever), model.card, to_bytes(model))
+
+
+def remove(service: Service, model_id: str) -> None:
+    with reindex.alone(service.database):  # so that nobody activates it meanwhile
+        if service.named_or_active(model_id) == revisions.current(service.database).model_id:
+            raise NearcaseError("invalid_input", "This model is active. Activate another first", "model")
+        models.remove(service.database, model_id)

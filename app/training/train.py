@@ -1,0 +1,85 @@
+"""Training a model on a set of records, and scoring it on the patients that it held out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from datetime import date
+from typing import Any, TypeVar
+
+import numpy as np
+import orjson
+
+from app.evaluation.evaluate import Evaluation, score
+from app.evaluation.split import HoldOut, fingerprints, flat, size, split
+from ehr.encounter import Record
+from ehr.errors import NearcaseError
+from ehr.terminology.trees import Terminology
+from model.file import Model, named
+from model.prediction.settings import PredictorSettings
+from model.prediction.training import train_predictor
+from model.retrieval.retriever import RetrieverSettings, train_retriever
+from model.training import Progress, silent
+
+T = TypeVar("T")
+
+
+def train(
+    records: Sequence[Record],
+    terminology: Terminology,
+    settings: RetrieverSettings,
+    test_after: date | None = None,
+    progress: Progress = silent,
+    device: str = "cpu",
+) -> Model:
+    """Trains whichever of the retriever and the predictor the records allow. The card says why not the other."""
+    rule = HoldOut(settings.seed, test_after)
+    parts = split(records, rule)
+    if not records:
+        raise NearcaseError("cannot_train", "There are no encounters to train on. Load some first.")
+    if test_after and not (parts.held_out and parts.train):
+        lack = "Nearly every patient has" if parts.held_out else "No patient has"
+        raise NearcaseError("cannot_train", f"{lack} an encounter after {test_after}. Choose another date.")
+    learning, checking = flat(parts.train), flat(parts.validation)
+    skipped: dict[str, str] = {}
+
+    def attempt(name: str, trainer: Callable[..., T], own: object) -> T | None:
+        try:
+            return trainer(learning, checking, terminology, own, progress, device)
+        except NearcaseError as error:
+            if error.code != "cannot_train":
+                raise
+            skipped[name] = error.detail
+            return None
+
+    retriever = attempt("retriever", train_retriever, settings)
+    predictor = attempt("predictor", train_predictor, PredictorSettings(seed=settings.seed))
+    if retriever is None and predictor is None:
+        causes = f"Retrieval: {skipped['retriever']} Prediction: {skipped['predictor']}"
+        raise NearcaseError("cannot_train", f"Nothing could be trained. {causes}")
+
+    card: dict[str, Any] = {
+        "settings": orjson.loads(orjson.dumps(asdict(settings) | {"test_after": test_after})),
+        "data": {name: size(patients) for name, patients in parts._asdict().items()},
+        "skipped": skipped,
+        "notices": list(retriever.notices) if retriever else [],
+    }
+    model = Model("", retriever, predictor, card, np.sort(fingerprints([*learning, *checking])))
+    searched = parts.train + parts.validation
+    evaluation = score(model, searched, parts.held_out, flat(parts.held_out), rule, terminology, progress)
+    return named(replace(model, card=card | short_form(evaluation)))
+
+
+def short_form(evaluation: Evaluation) -> dict[str, Any]:
+    retrieval, prediction = evaluation["retrieval"], evaluation["prediction"]
+    outcomes = retrieval["outcomes"] if retrieval else {}
+    return {
+        "informative": {name: own["against"]["overall"]["result"] == "better" for name, own in outcomes.items()},
+        "scores": {
+            task: {
+                metric: {"model": own["model"], "baseline": own["baseline"], "interval": own["interval"]}
+                for metric, own in report["metrics"].items()
+            }
+            for task, report in (("retrieval", retrieval), ("prediction", prediction))
+            if report
+        },
+        "verdict": evaluation["verdict"],
+    }
