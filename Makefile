@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
-TRIALS := tests/app/test_trials.py
+TRIALS := tests/app/trials
 
 .PHONY: install demo test trials lint
 

@@ -28,12 +28,12 @@ from model.retrieval.retriever import RetrieverSettings, train_retriever
 
 METRICS = ("ndcg@10", "diagnosis_overlap@10", "cohort_skill@50")
 QUERIES = 3_000
-HEAVY, LIGHT = ProfileSettings().restraints
+HEAVY, LIGHT = ProfileSettings().regularisations
 TRAINING = {
     "default": Recipe(),
     "no-share-loss": Recipe(profile=ProfileSettings(share_weight=0)),
-    "heavy-dropout-only": Recipe(profile=ProfileSettings(restraints=(HEAVY,))),
-    "light-dropout-only": Recipe(profile=ProfileSettings(restraints=(LIGHT,))),
+    "heavy-dropout-only": Recipe(profile=ProfileSettings(regularisations=(HEAVY,))),
+    "light-dropout-only": Recipe(profile=ProfileSettings(regularisations=(LIGHT,))),
     "no-refit": Recipe(profile=ProfileSettings(refit=False)),
     "random-codes": Recipe(hashing=HashSettings(rate=0, epochs=1)),
     "no-continuation": Recipe(hashing=HashSettings(last_beta=1)),

@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 
 from app.access.ratelimit import Limiter
 from app.api.problems import RateLimited
-from app.indexing.serving import Follower, Live
+from app.indexing.serving import Follower, ServingState
 from app.service import Service
 from app.store import keys
 from app.store.audit import Event
@@ -25,11 +25,11 @@ class Call:
     follower: Follower
     limiter: Limiter
     event: Event
-    checked: Live | None = None  # found current as this request began
+    checked: ServingState | None = None  # found current as this request began
 
-    def live(self) -> Live:
-        live, self.checked = self.checked, None
-        return live or self.follower.live()
+    def serving(self) -> ServingState:
+        serving, self.checked = self.checked, None
+        return serving or self.follower.serving()
 
     def bearer(self) -> str:
         scheme, _, token = self.request.headers.get("authorization", "").partition(" ")

@@ -72,7 +72,7 @@ async def discover_services() -> Discovery:
 def _add_route(service: HookService) -> None:
     def endpoint(call: SignedCall, body: Annotated[HookCall, Body()]) -> Cards:
         options = call.request.app.state.cds.issuers[call.event.actor].reading
-        return service.respond(call.service.database, call.live(), body, options, call.event)
+        return service.respond(call.service.database, call.serving(), body, options, call.event)
 
     router.add_api_route(
         f"{PATH}/{service.id}",

@@ -40,7 +40,7 @@ class Descriptions(TypedDict):
 @router.get("")
 def find_codes(call: QueryCall, query: Annotated[CodeSearch, Query()]) -> Matches:
     """A whole code comes first, then the stored codes by how common they are, then the rest of the terminology."""
-    return {"items": codebook(call.live()).find(query.q, query.field, query.limit, query.ranges)}
+    return {"items": codebook(call.serving()).find(query.q, query.field, query.limit, query.ranges)}
 
 
 @router.post("/describe")
@@ -48,4 +48,4 @@ def describe_codes(
     call: QueryCall, body: Annotated[CodeList, Body(examples=[{"codes": ["icd10cm:I50.23", "readmitted_30d"]}])]
 ) -> Descriptions:
     """Words for codes, observations and outcomes, in the order given. A POST keeps a patient's codes out of URLs."""
-    return {"items": list(map(codebook(call.live()).describe, body["codes"]))}
+    return {"items": list(map(codebook(call.serving()).describe, body["codes"]))}

@@ -35,7 +35,9 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, o
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
-        threading.Thread(target=maintenance.keep, args=(follower, stop, warm_up), name="upkeep", daemon=True).start()
+        threading.Thread(
+            target=maintenance.maintain, args=(follower, stop, warm_up), name="maintenance", daemon=True
+        ).start()
         if service.store.audit.embedded:
             threading.Thread(target=maintenance.flush_trail, args=(follower, stop), name="trail", daemon=True).start()
         if on_ready:

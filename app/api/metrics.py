@@ -36,19 +36,19 @@ class Metrics:
 
     def collect(self) -> Iterator[Metric]:
         try:
-            live = self._follower.live()
-            drift = unknown_share(self._follower.service.database, live)
+            serving = self._follower.serving()
+            drift = unknown_share(self._follower.service.database, serving)
         except NearcaseError:
-            live = None
-        yield GaugeMetricFamily("nearcase_store_up", "Whether the database answers", live is not None)
-        if live is None:
+            serving = None
+        yield GaugeMetricFamily("nearcase_store_up", "Whether the database answers", serving is not None)
+        if serving is None:
             return
-        yield GaugeMetricFamily("nearcase_encounters", "Stored encounters", live.overall.encounters)
-        if live.model:
+        yield GaugeMetricFamily("nearcase_encounters", "Stored encounters", serving.population.encounters)
+        if serving.model:
             model = GaugeMetricFamily("nearcase_model_info", "The active model", labels=["model"])
-            model.add_metric([live.model.id], 1)
+            model.add_metric([serving.model.id], 1)
             yield model
-        if live.index is not None:
-            yield GaugeMetricFamily("nearcase_index_changes", "Changes not yet in the snapshot", live.index.changes)
+        if serving.index is not None:
+            yield GaugeMetricFamily("nearcase_index_changes", "Changes not yet in the snapshot", serving.index.changes)
             about = f"Drift: the share of codes in the latest {RECENT} stored encounters that the model does not know"
             yield GaugeMetricFamily("nearcase_unknown_code_share", about, drift)

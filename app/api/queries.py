@@ -18,7 +18,7 @@ def similar_patients(
     call: QueryCall, body: Annotated[RetrieveQuery, NULL_IS_ABSENT, Body(examples=examples.RETRIEVE)]
 ) -> Retrieved:
     """The most similar stored patients, best first, and how the nearest `cohort` of them were treated and did."""
-    return retrieve.retrieve(call.service.database, call.live(), body, call.event)
+    return retrieve.retrieve(call.service.database, call.serving(), body, call.event)
 
 
 @router.post("/predict")
@@ -26,4 +26,4 @@ def next_diagnoses(
     call: QueryCall, body: Annotated[PredictQuery, NULL_IS_ABSENT, Body(examples=examples.PREDICT)]
 ) -> predict.Predicted:
     """The likely diagnoses of the patient's next encounter, if there is one, by chapter, block and category."""
-    return predict.predict(call.service.database, call.live(), body, call.event)
+    return predict.predict(call.service.database, call.serving(), body, call.event)

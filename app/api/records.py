@@ -40,8 +40,8 @@ def store_encounters(call: WriteCall, body: Annotated[RecordsOrBundle, Body(exam
     warnings: list[Notice] = []
     titles: dict[str, str] = {}
     if isinstance(body, dict) and "resourceType" in body:
-        live = call.live()
-        records, warnings, titles = bundle_records(body, live.terminology, live.bundles)
+        serving = call.serving()
+        records, warnings, titles = bundle_records(body, serving.terminology, serving.bundles)
         if len(records) > MAX_BATCH:
             raise NearcaseError("invalid_input", f"At most {MAX_BATCH:,} encounters are taken at once")
     else:

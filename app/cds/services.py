@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from app.cds import cards, prefetch
 from app.codebook.codes import codebook
-from app.indexing.serving import Live
+from app.indexing.serving import ServingState
 from app.query import predict, retrieve
 from app.store.audit import Event
 from app.store.database import Database
@@ -30,47 +30,51 @@ class HookService(NamedTuple):
     title: str
     description: str
     templates: dict[str, str]
-    card: Callable[[Database, Live, Sent, ReadOptions, Event], cards.Card]
+    card: Callable[[Database, ServingState, Sent, ReadOptions, Event], cards.Card]
 
     def respond(
-        self, database: Database, live: Live, hook: prefetch.HookCall, options: ReadOptions, event: Event
+        self, database: Database, serving: ServingState, hook: prefetch.HookCall, options: ReadOptions, event: Event
     ) -> Cards:
         """Notes the user and the patient in `event`. A chart with nothing that the model can read gets no card."""
         event.acting_user, event.target = hook["context"]["userId"], hook["hookInstance"]
         event.patients = [options.id_prefix + hook["context"]["patientId"]]
         try:
-            return {"cards": [self.card(database, live, prefetch.sent_with(hook, self.templates), options, event)]}
+            return {"cards": [self.card(database, serving, prefetch.sent_with(hook, self.templates), options, event)]}
         except NearcaseError as error:
             if error.code != "nothing_usable":
                 raise
             return {"cards": []}
 
 
-def _labels(live: Live, sent: Sent) -> cards.Label:
-    book, displays = codebook(live), prefetch.displays(sent)
-    return lambda code: live.terminology.title(code) or displays.get(code.partition(":")[2]) or book.label(code)
+def _labels(serving: ServingState, sent: Sent) -> cards.Label:
+    book, displays = codebook(serving), prefetch.displays(sent)
+    return lambda code: serving.terminology.title(code) or displays.get(code.partition(":")[2]) or book.label(code)
 
 
-def _similar_patients(database: Database, live: Live, sent: Sent, options: ReadOptions, event: Event) -> cards.Card:
-    encounter, notices = prefetch.read(sent, bundle_query, live.terminology, options)
+def _similar_patients(
+    database: Database, serving: ServingState, sent: Sent, options: ReadOptions, event: Event
+) -> cards.Card:
+    encounter, notices = prefetch.read(sent, bundle_query, serving.terminology, options)
     viewed = [encounter["patient_id"]] if "patient_id" in encounter else event.patients
-    answer = retrieve.retrieve(database, live, {"encounter": encounter, "k": COHORT, "cohort": COHORT}, event)
+    answer = retrieve.retrieve(database, serving, {"encounter": encounter, "k": COHORT, "cohort": COHORT}, event)
     event.patients = viewed  # no neighbour is shown
     answer["warnings"][:0] = notices
     findings = (
-        dict.fromkeys(live.terminology.levels(it["code"]).category for it in one["shared"])
+        dict.fromkeys(serving.terminology.levels(it["code"]).category for it in one["shared"])
         for one in answer["neighbors"]
     )
-    return cards.similar_patients(answer, encounter, Counter(chain.from_iterable(findings)), _labels(live, sent))
+    return cards.similar_patients(answer, encounter, Counter(chain.from_iterable(findings)), _labels(serving, sent))
 
 
-def _next_diagnoses(database: Database, live: Live, sent: Sent, options: ReadOptions, event: Event) -> cards.Card:
-    history, notices = prefetch.read(sent, bundle_history, live.terminology, options)
+def _next_diagnoses(
+    database: Database, serving: ServingState, sent: Sent, options: ReadOptions, event: Event
+) -> cards.Card:
+    history, notices = prefetch.read(sent, bundle_history, serving.terminology, options)
     viewed = event.patients
-    answer = predict.predict(database, live, {"history": history, "k": CANDIDATES}, event)
+    answer = predict.predict(database, serving, {"history": history, "k": CANDIDATES}, event)
     event.patients = event.patients or viewed
     answer["warnings"][:0] = notices
-    return cards.next_diagnoses(answer, answer["model"], history, _labels(live, sent))
+    return cards.next_diagnoses(answer, answer["model"], history, _labels(serving, sent))
 
 
 SERVICES = (

@@ -14,8 +14,8 @@ def init(shard: Annotated[list[str], typer.Option(metavar="URL", help="A databas
     """Attach these shards, in place of any others, and spread the index over them."""
     from app.cli.session import audited
     from app.indexing import sharding, snapshots
-    from app.ingest.ingest import BULK
     from app.store import revisions
+    from app.store.writing import BULK
 
     with audited("cluster init") as (service, event):
         with service.database.lock(BULK), snapshots.lock(service):

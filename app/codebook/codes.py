@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from app.codebook import labels
 from app.codebook.search import Entry, entry, matching
-from app.indexing.serving import Live
+from app.indexing.serving import ServingState
 from ehr.terminology.codes import ICD, normalize, system_of
 from ehr.terminology.trees import Concept, built_in
 
@@ -56,8 +56,8 @@ def _shipped(system: str) -> list[Entry]:
 class Codebook:
     """One revision's codes. Each table is built when it is first needed."""
 
-    def __init__(self, live: Live, before: "Codebook | None" = None) -> None:
-        self.overall, self.terminology = live.overall, live.terminology
+    def __init__(self, serving: ServingState, before: "Codebook | None" = None) -> None:
+        self.population, self.terminology = serving.population, serving.terminology
         added = self.terminology.added
         self._added: Callable[[], list[Entry]] = cache(lambda: _broadest_first(added))
         if before and before.terminology.added is added:
@@ -66,7 +66,7 @@ class Codebook:
 
     def _listed(self, *kinds: str) -> Iterator[tuple[str, str, str, int]]:
         """A count of 0 is what a deleted encounter leaves, and its codes must not outlive it."""
-        return ((*key, amount) for key, amount in self.overall.amounts.items() if amount and key[0] in kinds)
+        return ((*key, amount) for key, amount in self.population.amounts.items() if amount and key[0] in kinds)
 
     @cached_property
     def _members(self) -> dict[str, list[str]]:
@@ -161,10 +161,10 @@ def _whole_codes(typed: str, systems: Iterable[str]) -> Iterator[str]:
 _latest: list[Codebook] = []
 
 
-def codebook(live: Live) -> Codebook:
+def codebook(serving: ServingState) -> Codebook:
     before = next(iter(_latest), None)
-    if before and before.overall is live.overall:
+    if before and before.population is serving.population:
         return before
-    book = Codebook(live, before)
+    book = Codebook(serving, before)
     _latest[:] = [book]
     return book

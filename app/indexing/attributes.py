@@ -37,12 +37,12 @@ def pack(record: Record) -> bytes:
 
 
 def unpack(encoded: Sequence[tuple[int, bytes, bytes]], shape: Shape) -> "Rows":
-    """The index's rows, from each one's id, facets and encoding."""
+    """The index's rows, from each one's id, attributes and encoding."""
     from index.rows import Rows
 
-    ids, facets, encodings = zip(*encoded, strict=True) if encoded else ((), (), ())
-    words = np.frombuffer(b"".join(facets), "<i8")
-    lengths = np.fromiter(map(len, facets), np.int64, len(ids)) // 8
+    ids, attributes, encodings = zip(*encoded, strict=True) if encoded else ((), (), ())
+    words = np.frombuffer(b"".join(attributes), "<i8")
+    lengths = np.fromiter(map(len, attributes), np.int64, len(ids)) // 8
     heads = (lengths.cumsum() - lengths)[:, None] + np.arange(_HEAD)
     both = np.frombuffer(b"".join(encodings), np.uint8).reshape(len(ids), sum(shape))
     return Rows(

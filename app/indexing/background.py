@@ -7,20 +7,18 @@ import sys
 import threading
 from contextlib import ExitStack
 
-from app import garbage
 from app.indexing import reindex, snapshots
 from app.service import Service
-from app.settings import read_settings
 from ehr.errors import NearcaseError
 
 log = logging.getLogger(__name__)
 
 
 def _in_child(service: Service, *arguments: str) -> None:
-    command = [sys.executable, "-P", "-m", __name__, *arguments]
+    command = [sys.executable, "-P", "-m", "app.cli.index_build", *arguments]
     environment = os.environ | service.settings.environment() | {"OMP_NUM_THREADS": "1"}
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL) as child:
+    with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe) as child:
         assert child.stdout
         cause = child.stdout.read().decode().strip()
         if child.wait():
@@ -43,32 +41,8 @@ def start_reindex(service: Service, model_id: str | None) -> tuple[str, str]:
     return job["id"], job["model"]
 
 
-def fold(service: Service) -> None:
-    """Folds the recent changes into a new snapshot, unless another process is building one."""
+def compact(service: Service) -> None:
+    """Merges the recent changes into a new snapshot, unless another process is building one."""
     with snapshots.lock(service, wait=False) as held:
         if held:
             _in_child(service)
-
-
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the parent, which holds the lock for this work, is gone
-    os._exit(1)
-
-
-def main(model_id: str | None = None) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    os.nice(10)
-    garbage.collect_rarely()
-    try:
-        service = Service(read_settings())
-        if model_id:
-            reindex.run(service, model_id)
-        else:
-            snapshots.fold(service)
-    except (NearcaseError, OSError) as error:
-        print(error)
-        sys.exit(1)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])

@@ -12,24 +12,24 @@ log = logging.getLogger(__name__)
 INTERVAL, AFTER_FAILURE, FLUSH_EVERY = 1.0, 10.0, 0.2  # seconds
 
 
-def tend(follower: Follower) -> None:
+def maintain_once(follower: Follower) -> None:
     """One round. It does at most one step, and the next round sees what that step has changed."""
-    service, live = follower.service, follower.live()
-    if live.index is None:
+    service, serving = follower.service, follower.serving()
+    if serving.index is None:
         return
     with service.database.connected() as connection:
-        newest = snapshots.newest(service, connection, live.state.model_id)
-    if newest and newest != live.snapshot:
+        newest = snapshots.newest(service, connection, serving.state.model_id)
+    if newest and newest != serving.snapshot:
         follower.reopen()
         with snapshots.lock(service, wait=False) as held:  # its old files, where the shards have taken over
-            if held and live.snapshot and live.snapshot.place != newest.place:
-                snapshots.discard(live.snapshot.place)
-    elif not newest or newest.revision < live.state.reindexed or live.index.changes > service.settings.fold_after:
-        background.fold(service)
+            if held and serving.snapshot and serving.snapshot.place != newest.place:
+                snapshots.discard(serving.snapshot.place)
+    elif not newest or newest.revision < serving.state.reindexed or serving.index.changes > service.settings.fold_after:
+        background.compact(service)
 
 
 def flush_trail(follower: Follower, stop: threading.Event) -> None:
-    """Queries do not wait for the disk, so their audit entries are flushed from here. `keep` can be busy for long."""
+    """Queries do not wait for the disk, so their audit entries are flushed here, on a thread that no build holds up."""
     while not stop.wait(FLUSH_EVERY):
         try:
             follower.service.store.audit.flush()
@@ -37,14 +37,14 @@ def flush_trail(follower: Follower, stop: threading.Event) -> None:
             log.error("%s", error)
 
 
-def keep(follower: Follower, stop: threading.Event, warm_up: Callable[[Follower], str | None]) -> None:
+def maintain(follower: Follower, stop: threading.Event, warm_up: Callable[[Follower], str | None]) -> None:
     pause, model_id = INTERVAL, None
     while not stop.wait(pause):
         try:
-            tend(follower)
-            if model_id != follower.live().state.model_id:
+            maintain_once(follower)
+            if model_id != follower.serving().state.model_id:
                 model_id = warm_up(follower)
             pause = INTERVAL
         except Exception:
-            log.exception("Upkeep failed, and will be tried again")
+            log.exception("Maintenance failed, and will be tried again")
             pause = AFTER_FAILURE

@@ -1,23 +1,23 @@
-"""A worker's view of the store's tallies: the figures among all stored encounters, and the codes that they hold."""
+"""A worker's view of the store's statistics: the figures among all stored encounters, and the codes that they hold."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from app.indexing import attributes
-from app.store.tallies import ENCOUNTERS, OUTCOME_SCALE, Entry, Key
+from app.store.statistics import ENCOUNTERS, OUTCOME_SCALE, Entry, Key
 from ehr.encounter import CODE_FIELDS
 from ehr.terminology.trees import Terminology
 
 
 @dataclass(frozen=True, eq=False)
-class Overall:
+class Population:
     amounts: dict[Key, int] = field(default_factory=dict)
     titles: dict[str, str] = field(default_factory=dict)  # those that came with the records
     # The terms of the stored codes at or under each (field, code). Later revisions share it and only add to it,
     # which is harmless to earlier ones: a term that none of their rows has selects nothing.
     descendants: dict[tuple[str, str], list[int]] = field(default_factory=dict)
 
-    def updated(self, entries: Iterable[Entry], terminology: Terminology) -> "Overall":
+    def updated(self, entries: Iterable[Entry], terminology: Terminology) -> "Population":
         amounts, titles = self.amounts.copy(), self.titles.copy()
         for key, amount, title in entries:
             kind, name, _ = key
@@ -27,7 +27,7 @@ class Overall:
             amounts[key] = amount
             if title:
                 titles[name] = title
-        return Overall(amounts, titles, self.descendants)
+        return Population(amounts, titles, self.descendants)
 
     @property
     def encounters(self) -> int:

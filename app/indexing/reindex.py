@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from app.indexing import snapshots
 from app.indexing.encoding import encode
 from app.service import Service
-from app.store import encodings, jobs, reading, revisions, tallies, writing
+from app.store import encodings, jobs, reading, revisions, statistics, writing
 from app.store.database import Database
 from app.store.writing import BULK
 from ehr.errors import NearcaseError
@@ -43,7 +43,7 @@ def reindex(service: Service, model_id: str, progress: Callable[[float], None]) 
             if retriever:
                 for rows, records in encodings.missing(connection, model_id, encodings.written_since(base.revision)):
                     add_encodings(connection, rows, encode(retriever, records))
-            tallies.drop_zeros(connection)
+            statistics.drop_zeros(connection)
             revisions.advance(connection, now, model_id=model_id, reindexed=base.revision)
         snapshots.prune(service)
         revisions.scrub(database)

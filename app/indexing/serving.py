@@ -9,10 +9,10 @@ from sqlalchemy import Connection
 
 from app.indexing import attributes, snapshots
 from app.indexing.encoding import shape_of
-from app.indexing.population import Overall
+from app.indexing.population import Population
 from app.indexing.snapshots import Stored
 from app.service import NO_MODEL, Service
-from app.store import encodings, revisions, tallies
+from app.store import encodings, revisions, statistics
 from app.store.revisions import State
 from ehr.errors import NearcaseError
 from ehr.readers.reading import ReadOptions
@@ -25,13 +25,13 @@ MAX_BACKLOG = 10  # times `fold_after`: more changes than this are not worth hol
 
 
 @dataclass(frozen=True)
-class Live:
+class ServingState:
     state: State
     model: Model | None
     index: Index | None
     snapshot: Stored | None
     terminology: Terminology
-    overall: Overall
+    population: Population
     bundles: ReadOptions  # how a Bundle's ids become the store's
 
     def require_model(self) -> Model:
@@ -48,30 +48,32 @@ class _NoSnapshot(Exception):
 
 
 class Follower:
-    """Keeps one worker up with the store. Nothing writes to an index: each revision gets a new `Live`."""
+    """Keeps one worker up with the store. Nothing writes to an index: each revision gets a new `ServingState`."""
 
     def __init__(self, service: Service) -> None:
         self.service = service
-        self._live: Live | None = None
+        self._serving: ServingState | None = None
         self._lock = threading.Lock()
 
-    def if_current(self) -> Live | None:
-        live = self._live
-        return live if live and live.state.write_id == revisions.current(self.service.database).write_id else None
+    def if_current(self) -> ServingState | None:
+        serving = self._serving
+        return (
+            serving if serving and serving.state.write_id == revisions.current(self.service.database).write_id else None
+        )
 
-    def live(self) -> Live:
+    def serving(self) -> ServingState:
         """Holds every write that was acknowledged, by any worker, before this call."""
-        if live := self.if_current():
-            return live
+        if serving := self.if_current():
+            return serving
         with self._lock:
-            self._live = live = self.if_current() or self._follow(self._live)
-        return live
+            self._serving = serving = self.if_current() or self._follow(self._serving)
+        return serving
 
     def reopen(self) -> None:
         """Moves to the newest snapshot. Queries go on meanwhile, and the next one catches up from it."""
-        self._live = self._follow(self._live and replace(self._live, index=None))
+        self._serving = self._follow(self._serving and replace(self._serving, index=None))
 
-    def _follow(self, old: Live | None) -> Live:
+    def _follow(self, old: ServingState | None) -> ServingState:
         try:
             return self._read(old)
         except _NoSnapshot:
@@ -81,9 +83,9 @@ class Follower:
                         return self._read(old)
                     except _NoSnapshot as lack:
                         snapshots.discard(lack.damaged and lack.damaged.place)
-                        snapshots.fold(self.service)
+                        snapshots.compact(self.service)
 
-    def _read(self, old: Live | None) -> Live:
+    def _read(self, old: ServingState | None) -> ServingState:
         with self.service.database.reading() as connection:
             now = revisions.seen_by(connection)
             if old and not revisions.published(connection, [old.state.write_id]):
@@ -92,14 +94,18 @@ class Follower:
             index, snapshot = self._index(connection, model, now, old) if model and model.retriever else (None, None)
             terminology = self.service.terminology(now.terminology)
             if old and (old.state.terminology, old.state.reindexed) == (now.terminology, now.reindexed):
-                overall = old.overall.updated(tallies.since(connection, old.state.revision), terminology)
+                population = old.population.updated(statistics.since(connection, old.state.revision), terminology)
             else:
-                overall = Overall().updated(tallies.since(connection, 0), terminology)
+                population = Population().updated(statistics.since(connection, 0), terminology)
         settings = self.service.settings
         bundles = ReadOptions(id_prefix=settings.bundle_id_prefix, identifier_system=settings.bundle_identifier_system)
-        return Live(now, model, index, snapshot, terminology.with_titles(overall.titles), overall, bundles)
+        return ServingState(
+            now, model, index, snapshot, terminology.with_titles(population.titles), population, bundles
+        )
 
-    def _index(self, connection: Connection, model: Model, now: State, old: Live | None) -> tuple[Index, Stored | None]:
+    def _index(
+        self, connection: Connection, model: Model, now: State, old: ServingState | None
+    ) -> tuple[Index, Stored | None]:
         fold_after = self.service.settings.fold_after
 
         def caught_up(index: Index, revision: int, besides: int = snapshots.NO_DRAFT) -> Index:
@@ -108,7 +114,7 @@ class Follower:
             )
             return index.apply(added, np.array(encodings.removed(connection, revision, now.revision), np.int64))
 
-        # After a re-index a mapped file still answers rightly, until upkeep replaces it. A dropped table does not.
+        # A mapped file stays readable after a re-index. Shard tables are dropped by one, so they must be reopened.
         if old and old.snapshot and old.index is not None and old.state.model_id == model.id:
             lasts = isinstance(old.snapshot.place, Path) or old.state.reindexed == now.reindexed
             if lasts and revisions.added_since(connection, old.state.revision) <= fold_after:

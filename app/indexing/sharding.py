@@ -1,4 +1,4 @@
-"""Snapshots on PostgreSQL shards. A re-index makes a new generation of tables, and folds then change it in place."""
+"""Snapshots on PostgreSQL shards. A re-index makes a new generation of tables, which compactions then change."""
 
 import logging
 import secrets
@@ -14,7 +14,7 @@ from sqlalchemy import exc
 from app.indexing.attributes import VALUES
 from app.service import Service
 from app.store import attaching, cluster, models, reading, revisions
-from app.store.cluster import Fold
+from app.store.cluster import Compaction
 from app.store.revisions import Stale
 from ehr.errors import NearcaseError
 from index.postgres import shard_writing
@@ -40,7 +40,7 @@ def _reaching(urls: Sequence[str]) -> Iterator[Shards]:
 
 
 def _urls(service: Service, servers: Sequence[str]) -> list[str]:
-    """A copy that folded or re-indexed would spoil the index of its original, which may still be serving."""
+    """A copy of the database may not use the shards, since it would spoil the index of its original."""
     with service.database.connected() as connection:
         own = cluster.urls(connection)
     if not own.keys() >= set(servers):
@@ -66,16 +66,20 @@ def attach(service: Service, urls: Sequence[str]) -> None:
 
 
 def build(
-    service: Service, base: Fold | None, wanted: tuple[str, int, int], added: Iterable[Rows], removed: Sequence[int]
+    service: Service,
+    base: Compaction | None,
+    wanted: tuple[str, int, int],
+    added: Iterable[Rows],
+    removed: Sequence[int],
 ) -> None:
     """Adds to `base`, or makes a new generation. `wanted` is the model, the write and the draft that it will show."""
     with service.database.connected() as connection:
-        number = 1 + max((fold.number for fold in cluster.listed(connection)), default=0)
+        number = 1 + max((compaction.number for compaction in cluster.listed(connection)), default=0)
         servers, highest = " ".join(cluster.attached(connection)), reading.last_row(connection)
     # The name begins with the first server's, so that `clear` takes only this installation's tables.
     generation = base.generation if base else f"{servers.split()[0]}_{secrets.token_hex(4)}"
-    fold = Fold(number, generation, servers, *wanted, max(highest, base.highest_row if base else 0))
-    widths = (*models.shape(service.database, fold.model_id), VALUES)
+    compaction = Compaction(number, generation, servers, *wanted, max(highest, base.highest_row if base else 0))
+    widths = (*models.shape(service.database, compaction.model_id), VALUES)
     with _reaching(_urls(service, servers.split())) as shards:
         if base:
             _check_history(service, shards, base)
@@ -83,31 +87,31 @@ def build(
             shard_writing.create(shards, generation, widths, number, added)
             shard_writing.index(shards, generation)
         # Each shard notes how far into the store's history its deletes go, before it makes them.
-        shard_writing.everywhere(shards, f"COMMENT ON TABLE {generation} IS '{fold.write_id}'")
+        shard_writing.everywhere(shards, f"COMMENT ON TABLE {generation} IS '{compaction.write_id}'")
         if base:
-            shard_writing.fold_in(shards, generation, base.number, number, added, removed)
+            shard_writing.apply_changes(shards, generation, base.number, number, added, removed)
     with service.database.writing() as connection:
         if not base:
-            cluster.link(connection, fold, shard_writing.columns(widths))
-        cluster.record(connection, fold)
+            cluster.link(connection, compaction, shard_writing.columns(widths))
+        cluster.record(connection, compaction)
 
 
-def _check_history(service: Service, shards: Shards, fold: Fold) -> None:
+def _check_history(service: Service, shards: Shards, compaction: Compaction) -> None:
     """After the main database is rolled back, the shards may lack rows that it has again."""
     asking = "SELECT obj_description(%s::regclass, 'pg_class')::bigint"
-    marks = {next(shard.execute(asking, [fold.generation]))[0] for shard in shards}
+    marks = {next(shard.execute(asking, [compaction.generation]))[0] for shard in shards}
     with service.database.connected() as connection:
         if revisions.published(connection, marks).keys() != marks:
             raise _unavailable("it is ahead of the main database, so re-index")
 
 
-def open_snapshot(service: Service, fold: Fold) -> ShardSnapshot:
+def open_snapshot(service: Service, compaction: Compaction) -> ShardSnapshot:
     """It reaches no shard until it is searched, so all else works while one is down."""
 
     @cache
     def check() -> None:
-        with _reaching(_urls(service, fold.servers.split())) as shards:
-            _check_history(service, shards, fold)
+        with _reaching(_urls(service, compaction.servers.split())) as shards:
+            _check_history(service, shards, compaction)
 
     def run(statement: str) -> Sequence[Sequence[Any]]:
         try:
@@ -116,20 +120,24 @@ def open_snapshot(service: Service, fold: Fold) -> ShardSnapshot:
                 return connection.connection.cursor(binary=True).execute(statement).fetchall()  # type: ignore[no-any-return]
         except (NearcaseError, psycopg.Error, exc.DBAPIError) as error:
             with service.database.connected() as connection:
-                if all(other.generation != fold.generation for other in cluster.listed(connection)):
+                if all(other.generation != compaction.generation for other in cluster.listed(connection)):
                     raise Stale from None  # a re-index has replaced it since this query began
             raise (error if isinstance(error, NearcaseError) else _unavailable(error)) from None
 
-    widths = (*models.shape(service.database, fold.model_id), VALUES)
-    return ShardSnapshot(run, fold.tables, fold.number, widths, fold.highest_row, service.settings.exact_shards)
+    widths = (*models.shape(service.database, compaction.model_id), VALUES)
+    return ShardSnapshot(
+        run, compaction.tables, compaction.number, widths, compaction.highest_row, service.settings.exact_shards
+    )
 
 
-def clear(service: Service, keep: Fold | None) -> None:
+def clear(service: Service, keep: Compaction | None) -> None:
     """Drops every other generation, finished or not, and the shards that are no longer used."""
     with service.database.writing() as connection:
-        for fold in cluster.listed(connection):
-            if fold != keep:
-                cluster.forget(connection, fold, generation_too=not keep or fold.generation != keep.generation)
+        for compaction in cluster.listed(connection):
+            if compaction != keep:
+                cluster.forget(
+                    connection, compaction, generation_too=not keep or compaction.generation != keep.generation
+                )
         urls, servers = cluster.urls(connection), cluster.servers(connection)
         in_use = {*cluster.attached(connection), *(keep.servers.split() if keep else ())}
     ours = "SELECT tablename FROM pg_tables WHERE tablename ^@ ANY(%s) AND tablename <> %s"

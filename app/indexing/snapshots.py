@@ -16,7 +16,7 @@ from sqlalchemy import Connection
 from app.indexing import attributes
 from app.service import Service
 from app.store import cluster, encodings, models, reading, revisions
-from app.store.cluster import Fold
+from app.store.cluster import Compaction
 from app.store.revisions import State
 from index.rows import Rows
 from index.search import Index
@@ -31,7 +31,7 @@ class Stored(NamedTuple):
     newest: int
     revision: int
     draft: int
-    place: Path | Fold
+    place: Path | Compaction
 
 
 def root(service: Service) -> Path:
@@ -60,8 +60,12 @@ def newest(service: Service, connection: Connection, model_id: str | None) -> St
     """A snapshot from another model, another database or a load that never finished is passed over."""
     names = (re.fullmatch(rf"{re.escape(str(model_id))}\.(\d+)\.(-?\d+)", p.name) for p in root(service).glob("*"))
     files = [(int(name[1]), int(name[2]), root(service) / name[0]) for name in names if name]
-    folds = [(fold.write_id, fold.draft, fold) for fold in cluster.listed(connection) if fold.model_id == model_id]
-    found: list[tuple[int, int, Path | Fold]] = [*folds[::-1], *files]  # the first of equals is taken
+    compactions = [
+        (compaction.write_id, compaction.draft, compaction)
+        for compaction in cluster.listed(connection)
+        if compaction.model_id == model_id
+    ]
+    found: list[tuple[int, int, Path | Compaction]] = [*compactions[::-1], *files]  # the first of equals is taken
     known = {NO_DRAFT: 0} | revisions.published(connection, [n for base, draft, _ in found for n in (base, draft)])
     usable = (
         Stored(max(known[base], known[draft]), known[base], draft, place)
@@ -94,9 +98,11 @@ def build(
         return
     with database.connected() as connection:
         base = None if afresh or not shards else newest(service, connection, model_id)
-        fold = base.place if base and isinstance(base.place, Fold) and base.place.servers == shards else None
+        compaction = (
+            base.place if base and isinstance(base.place, Compaction) and base.place.servers == shards else None
+        )
         wanted, removed = encodings.written_by(at.revision), []
-        if base and fold:
+        if base and compaction:
             wanted &= encodings.written_since(base.revision, besides=base.draft)
             removed = encodings.removed(connection, base.revision, at.revision)
 
@@ -113,12 +119,12 @@ def build(
     if shards:
         from app.indexing import sharding
 
-        sharding.build(service, fold, (model_id, at.write_id, draft), chunks(), removed)
+        sharding.build(service, compaction, (model_id, at.write_id, draft), chunks(), removed)
     else:
         write_snapshot(root(service) / f"{model_id}.{at.write_id}.{draft}", chunks(), service.settings.device)
 
 
-def discard(place: Path | Fold | None) -> None:
+def discard(place: Path | Compaction | None) -> None:
     """A worker that has a deleted snapshot mapped keeps its pages until it moves on."""
     if isinstance(place, Path):
         shutil.rmtree(place, ignore_errors=True)
@@ -134,11 +140,11 @@ def prune(service: Service) -> None:
     if _shards(service):
         from app.indexing import sharding
 
-        sharding.clear(service, keep if isinstance(keep, Fold) else None)
+        sharding.clear(service, keep if isinstance(keep, Compaction) else None)
 
 
-def fold(service: Service) -> None:
-    """Folds all changes into the active model's snapshot. The caller holds the lock."""
+def compact(service: Service) -> None:
+    """Merges all changes into the active model's snapshot. The caller holds the lock."""
     prune(service)
     now = revisions.current(service.database)
     if now.model_id:

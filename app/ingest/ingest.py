@@ -10,7 +10,7 @@ import orjson
 from app.indexing import attributes
 from app.indexing.encoding import encode
 from app.service import Service
-from app.store import revisions, tallies, writing
+from app.store import revisions, statistics, writing
 from app.store.revisions import Stale, State
 from app.store.writing import BULK, TAKEN, Batch, Draft
 from ehr.encounter import CODE_FIELDS, Record
@@ -31,7 +31,7 @@ def _prepare(service: Service, base: State, records: Sequence[Record]) -> Batch:
         [orjson.dumps(record).decode() for record in records],
         [attributes.pack(record) for record in records],
         encode(service.model(base.model_id).retriever, records) if base.model_id else [],
-        tallies.count(records, service.terminology(base.terminology)),
+        statistics.count(records, service.terminology(base.terminology)),
     )
 
 

@@ -7,9 +7,9 @@ from functools import lru_cache
 
 from scipy.special import stdtrit
 
-from app.indexing.population import Overall
+from app.indexing.population import Population
 from app.query.schemas import Cohort, CohortOutcome, Treatment
-from app.store.tallies import treatments
+from app.store.statistics import treatments
 from ehr.encounter import Record
 from ehr.terminology.trees import Terminology
 
@@ -28,9 +28,9 @@ def _student(n: int) -> float:
     return float(stdtrit(n - 1, 0.975))
 
 
-def _outcome(name: str, values: list[float], overall: Overall, informative: bool) -> CohortOutcome:
+def _outcome(name: str, values: list[float], population: Population, informative: bool) -> CohortOutcome:
     n, total = len(values), math.fsum(values)
-    mean, is_rate = total / n, not overall.amounts.get(("outcomes", name, "number"))
+    mean, is_rate = total / n, not population.amounts.get(("outcomes", name, "number"))
     interval: tuple[float, float] | None = None
     if is_rate:
         interval = wilson(int(total), n)
@@ -43,13 +43,13 @@ def _outcome(name: str, values: list[float], overall: Overall, informative: bool
         "n": n,
         "mean": mean,
         "interval": interval,
-        "overall": overall.mean(name),
+        "overall": population.mean(name),
         "informative": informative,
     }
 
 
 @lru_cache(1)
-def _treatment_under(overall: Overall, terminology: Terminology) -> Callable[[str, int, int], Treatment]:
+def _treatment_under(population: Population, terminology: Terminology) -> Callable[[str, int, int], Treatment]:
     """A cohort lists dozens of drugs, and the same counts come up again and again until the next write."""
 
     @lru_cache(1 << 14)
@@ -60,21 +60,21 @@ def _treatment_under(overall: Overall, terminology: Terminology) -> Callable[[st
             "count": count,
             "share": count / size,
             "interval": wilson(count, size),
-            "overall": overall.amounts["treatments", code, ""] / overall.encounters,
+            "overall": population.amounts["treatments", code, ""] / population.encounters,
         }
 
     return treatment
 
 
 def summarize(
-    records: Sequence[Record], overall: Overall, terminology: Terminology, informative: Mapping[str, bool]
+    records: Sequence[Record], population: Population, terminology: Terminology, informative: Mapping[str, bool]
 ) -> Cohort:
-    size, counts, treatment = len(records), treatments(records, terminology), _treatment_under(overall, terminology)
+    size, counts, treatment = len(records), treatments(records, terminology), _treatment_under(population, terminology)
     commonest = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
     medications = [treatment(code, counts[code], size) for code in commonest]
     recorded: dict[str, list[float]] = defaultdict(list)
     for record in records:
         for name, value in record.get("outcomes", {}).items():
             recorded[name].append(value)
-    outcomes = [_outcome(name, recorded[name], overall, informative.get(name, False)) for name in sorted(recorded)]
+    outcomes = [_outcome(name, recorded[name], population, informative.get(name, False)) for name in sorted(recorded)]
     return {"size": size, "medications": medications, "outcomes": outcomes}

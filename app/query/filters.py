@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from app.indexing import attributes
-from app.indexing.serving import Live
+from app.indexing.serving import ServingState
 from app.query.schemas import Filter
 from app.store.hashing import stable_key
 from ehr.encounter import CODE_FIELDS, timestamp
@@ -17,7 +17,7 @@ def _last_moment(bound: str) -> float:
     return math.nextafter(timestamp(bound) + 86_400, -math.inf) if is_date else timestamp(bound)
 
 
-def interpret(wanted: Filter, own_patient: str | None, live: Live) -> tuple[Where, list[Notice]]:
+def interpret(wanted: Filter, own_patient: str | None, serving: ServingState) -> tuple[Where, list[Notice]]:
     any_of: list[tuple[int, ...]] = []
     none_of: list[int] = []
     unmatched: list[str] = []
@@ -25,9 +25,9 @@ def interpret(wanted: Filter, own_patient: str | None, live: Live) -> tuple[Wher
     def covered(field: str, codes: Iterable[str]) -> tuple[int, ...]:
         terms: set[int] = set()
         for code in codes:
-            found = live.overall.descendants.get((field, live.terminology.standard(code)), ())
+            found = serving.population.descendants.get((field, serving.terminology.standard(code)), ())
             terms.update(found)
-            if not found and not live.terminology.known(code):
+            if not found and not serving.terminology.known(code):
                 unmatched.append(code)
         return tuple(terms)
 

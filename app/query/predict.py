@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NotRequired
 
-from app.indexing.serving import Live
+from app.indexing.serving import ServingState
 from app.query.schemas import MAX_HISTORY, PredictQuery, the_one_of
 from app.store import reading
 from app.store.audit import Event
@@ -21,17 +21,17 @@ class Predicted(Prediction):
     history: NotRequired[Sequence[Encounter]]
 
 
-def predict(database: Database, live: Live, query: PredictQuery, event: Event) -> Predicted:
+def predict(database: Database, serving: ServingState, query: PredictQuery, event: Event) -> Predicted:
     """Notes the model and the patient in `event`."""
     given = the_one_of(query, "history", "patient_id", "bundle")
-    model = live.require_model()
+    model = serving.require_model()
     event.model = model.id
     if model.predictor is None:
         raise NearcaseError("no_predictor", f"The active model cannot predict. {model.card['skipped']['predictor']}")
     history: Sequence[Encounter]
     warnings: list[Notice] = []
     if given == "bundle":
-        history, warnings = bundle_history(query["bundle"], live.terminology, live.bundles)
+        history, warnings = bundle_history(query["bundle"], serving.terminology, serving.bundles)
     else:
         history = in_order(query["history"]) if given == "history" else reading.patient(database, query["patient_id"])
     event.patients = sorted({encounter["patient_id"] for encounter in history if "patient_id" in encounter})
@@ -41,7 +41,7 @@ def predict(database: Database, live: Live, query: PredictQuery, event: Event) -
         history = history[-MAX_HISTORY:]
         detail = f"Only the latest {MAX_HISTORY:,} encounters were read"
         warnings.append({"code": "history_cut", "detail": detail, "items": []})
-    prediction = model.predictor.predict(history, query.get("k", 10), query.get("system"), live.terminology)
+    prediction = model.predictor.predict(history, query.get("k", 10), query.get("system"), serving.terminology)
     warnings += prediction["warnings"]
     answer = Predicted(model=model.id, warnings=warnings, basis=prediction["basis"], levels=prediction["levels"])
     if given == "bundle":

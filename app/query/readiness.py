@@ -19,21 +19,21 @@ from index.kernels.mask import Where
 
 def warm_up(follower: Follower) -> str | None:
     """Answers an encounter, so that no caller waits for trees to load or kernels to compile. Gives the model's id."""
-    database, live = follower.service.database, follower.live()
+    database, serving = follower.service.database, follower.serving()
     with database.connected() as connection:
         records = reading.latest(connection, 1)
     encounter: Encounter = records[0] if records else {"age": 50, "diagnoses": ["icd10cm:I10"]}
     query: RetrieveQuery = {"encounter": encounter, "filter": {"age": {"min": 0}}, "cohort": 2 * FIXED_PLACES}
     with suppress(NearcaseError, Stale):
-        retrieve(database, live, query, Event("warm-up"))
+        retrieve(database, serving, query, Event("warm-up"))
     with suppress(NearcaseError):
-        predict(database, live, {"history": [encounter]}, Event("warm-up"))
-    return live.state.model_id
+        predict(database, serving, {"history": [encounter]}, Event("warm-up"))
+    return serving.state.model_id
 
 
 def check_ready(follower: Follower) -> None:
     """Raises whatever a query would raise through no fault of its own."""
-    live = follower.live()
-    if (retriever := live.require_model().retriever) and live.index is not None:
+    serving = follower.serving()
+    if (retriever := serving.require_model().retriever) and serving.index is not None:
         with suppress(Stale):
-            live.index.search(np.zeros(retriever.bits // 8, np.uint8), 1, Where(any_of=((),)))
+            serving.index.search(np.zeros(retriever.bits // 8, np.uint8), 1, Where(any_of=((),)))

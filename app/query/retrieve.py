@@ -1,6 +1,6 @@
 """Who was like this patient, how were they treated, and how did they do?"""
 
-from app.indexing.serving import Live
+from app.indexing.serving import ServingState
 from app.query import cohort, filters
 from app.query.rank import rank
 from app.query.schemas import Neighbor, Retrieved, RetrieveQuery, the_one_of
@@ -12,17 +12,17 @@ from ehr.errors import NearcaseError, Notice
 from ehr.readers.fhir.bundle import bundle_query
 
 
-def retrieve(database: Database, live: Live, query: RetrieveQuery, event: Event) -> Retrieved:
-    """Notes the model and the patients in `event`. Raises `Stale` if a neighbour has gone since `live`."""
+def retrieve(database: Database, serving: ServingState, query: RetrieveQuery, event: Event) -> Retrieved:
+    """Notes the model and the patients in `event`. Raises `Stale` if a neighbour has gone since `serving`."""
     given = the_one_of(query, "encounter", "encounter_id", "bundle")
-    model = live.require_model()
+    model = serving.require_model()
     retriever, event.model = model.retriever, model.id
-    if retriever is None or live.index is None:
+    if retriever is None or serving.index is None:
         raise NearcaseError("no_model", f"The active model cannot retrieve. {model.card['skipped']['retriever']}")
     encounter: Encounter
     warnings: list[Notice] = []
     if given == "bundle":
-        encounter, warnings = bundle_query(query["bundle"], live.terminology, live.bundles)
+        encounter, warnings = bundle_query(query["bundle"], serving.terminology, serving.bundles)
     else:
         encounter = query["encounter"] if given == "encounter" else reading.encounter(database, query["encounter_id"])
     own = encounter.get("patient_id")
@@ -32,13 +32,13 @@ def retrieve(database: Database, live: Live, query: RetrieveQuery, event: Event)
     if not asked.usable:
         detail = "The model knows none of this encounter's age, sex, diagnoses, procedures or observations"
         raise NearcaseError("nothing_usable", detail, given)
-    where, about_filter = filters.interpret(query.get("filter", {}), own, live)
+    where, about_filter = filters.interpret(query.get("filter", {}), own, serving)
     k, size = query.get("k", 10), query.get("cohort", 50)
-    ranking = rank(retriever, live.index, asked, max(k, size), where, live.overall.encounters)
+    ranking = rank(retriever, serving.index, asked, max(k, size), where, serving.population.encounters)
     records = reading.by_rows(database, ranking.ids.tolist())
     event.patients += [record["patient_id"] for record in records[:k]]
 
-    title = live.terminology.title
+    title = serving.terminology.title
     top = zip(records[:k], ranking.similarities[:k].tolist(), ranking.distances[:k].tolist(), strict=True)
     neighbors: list[Neighbor] = [
         {
@@ -56,7 +56,7 @@ def retrieve(database: Database, live: Live, query: RetrieveQuery, event: Event)
         detail = "No stored patient is much like this one, so the list and the cohort may mislead"
         warnings.append({"code": "no_close_match", "detail": detail, "items": []})
     informative = model.card.get("informative", {})
-    summary = cohort.summarize(records[:size], live.overall, live.terminology, informative) if size else None
+    summary = cohort.summarize(records[:size], serving.population, serving.terminology, informative) if size else None
     answer: Retrieved = {"model": model.id, "neighbors": neighbors, "cohort": summary, "warnings": warnings}
     if given == "bundle":
         answer["query"] = encounter

@@ -1,17 +1,17 @@
-"""The shards that are attached to the main database, and the record of what has been folded into them."""
+"""The shards that are attached to the main database, and the record of what has been merged into them."""
 
 from typing import NamedTuple
 
 from sqlalchemy import Connection, delete, insert, select, text
 
-from app.store.tables import folds, shards
+from app.store.tables import compactions, shards
 
 THIS_DATABASE = text(
     "(SELECT system_identifier || ' ' || oid FROM pg_control_system(), pg_database WHERE datname = current_database())"
 )
 
 
-class Fold(NamedTuple):
+class Compaction(NamedTuple):
     """One state of a generation: the table of that name on each of `servers`, which are separated by spaces."""
 
     number: int
@@ -47,23 +47,24 @@ def forget_server(connection: Connection, server: str) -> None:
     connection.execute(delete(shards).where(shards.c.server == server))
 
 
-def listed(connection: Connection) -> list[Fold]:
-    return [Fold(*row) for row in connection.execute(select(folds).order_by(folds.c.number))]
+def listed(connection: Connection) -> list[Compaction]:
+    return [Compaction(*row) for row in connection.execute(select(compactions).order_by(compactions.c.number))]
 
 
-def record(connection: Connection, fold: Fold) -> None:
-    connection.exec_driver_sql(f"ANALYZE {', '.join(f'{table} (fold)' for table in fold.tables)}")  # for their sizes
-    connection.execute(insert(folds).values(fold._asdict()))
+def record(connection: Connection, compaction: Compaction) -> None:
+    columns = ", ".join(f"{table} (compaction)" for table in compaction.tables)
+    connection.exec_driver_sql(f"ANALYZE {columns}")  # so that the planner knows the tables' sizes
+    connection.execute(insert(compactions).values(compaction._asdict()))
 
 
-def link(connection: Connection, fold: Fold, columns: str) -> None:
+def link(connection: Connection, compaction: Compaction, columns: str) -> None:
     """Makes a generation's tables readable from the main database."""
-    for table, server in zip(fold.tables, fold.servers.split(), strict=True):
-        options = f"SERVER {server} OPTIONS (table_name '{fold.generation}')"
+    for table, server in zip(compaction.tables, compaction.servers.split(), strict=True):
+        options = f"SERVER {server} OPTIONS (table_name '{compaction.generation}')"
         connection.exec_driver_sql(f"CREATE FOREIGN TABLE {table} ({columns}) {options}")
 
 
-def forget(connection: Connection, fold: Fold, generation_too: bool) -> None:
-    connection.execute(delete(folds).where(folds.c.number == fold.number))
+def forget(connection: Connection, compaction: Compaction, generation_too: bool) -> None:
+    connection.execute(delete(compactions).where(compactions.c.number == compaction.number))
     if generation_too:
-        connection.exec_driver_sql(f"DROP FOREIGN TABLE IF EXISTS {', '.join(fold.tables)}")
+        connection.exec_driver_sql(f"DROP FOREIGN TABLE IF EXISTS {', '.join(compaction.tables)}")

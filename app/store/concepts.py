@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import orjson
 from sqlalchemy import Connection, delete, select
 
-from app.store import reading, revisions, tallies
+from app.store import reading, revisions, statistics
 from app.store.database import Database
 from app.store.hashing import stable_key
 from app.store.tables import concepts
@@ -32,10 +32,10 @@ def add(database: Database, added: Iterable[Concept]) -> int:
         )
         database.insert(connection, concepts, [(key, *concept) for key, concept in sorted(rows.items())])
         terminology = Terminology(known.values())
-        change = Counter({key: -amount for key, amount, _ in tallies.since(connection, 0) if key[0] == "treatments"})
+        change = Counter({key: -amount for key, amount, _ in statistics.since(connection, 0) if key[0] == "treatments"})
         for page in reading.everything(connection):
-            classes = tallies.treatments((orjson.loads(text) for _, text in page), terminology)
+            classes = statistics.treatments((orjson.loads(text) for _, text in page), terminology)
             change.update({("treatments", code, ""): count for code, count in classes.items()})
-        tallies.apply(database, connection, change, {}, now.revision + 1)
+        statistics.apply(database, connection, change, {}, now.revision + 1)
         revisions.advance(connection, now, terminology=now.revision + 1)
     return len(rows)

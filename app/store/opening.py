@@ -1,7 +1,6 @@
 """Opens the databases that the settings name, and brings their schema up to date."""
 
 from dataclasses import dataclass
-from importlib.resources import files
 from pathlib import Path
 
 from alembic import command
@@ -14,6 +13,9 @@ from app.settings import Settings
 from app.store.database import Database
 from app.store.sqlite import SQLite
 from ehr.errors import NearcaseError
+
+# Found by path, since an import could find another project's `migrations` package first.
+MIGRATIONS = Path(__file__).parents[2] / "migrations"
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ def open_store(settings: Settings) -> Store:
 
 def migrate(database: Database, *parts: str) -> None:
     config = Config()
-    config.set_main_option("script_location", str(files("migrations")).replace("%", "%%"))
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     scripts = ScriptDirectory.from_config(config)
     with database.connected() as connection:
         found = MigrationContext.configure(connection).get_current_revision()

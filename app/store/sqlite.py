@@ -28,6 +28,7 @@ from app.store.database import ENGINE_OPTIONS, Database
 from ehr.errors import NearcaseError
 
 BUSY_SECONDS = 120
+OLDEST = (3, 35)  # the first version with RETURNING
 _PRAGMAS = ("secure_delete=ON", f"journal_size_limit={64 << 20}", "cache_size=-16000")
 
 
@@ -38,6 +39,9 @@ class SQLite(Database):
     faults = (sqlite3.DatabaseError, exc.TimeoutError)
 
     def __init__(self, path: Path, synchronous: Literal["FULL", "NORMAL"]) -> None:
+        if sqlite3.sqlite_version_info < OLDEST:
+            detail = f"This Python has SQLite {sqlite3.sqlite_version}. Nearcase needs 3.35 or later, or PostgreSQL"
+            raise NearcaseError("store_unavailable", detail)
         super().__init__()
         self.path = path
         if not path.exists():  # closing a handle to a file in use would drop this process's SQLite locks on it

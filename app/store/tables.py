@@ -40,7 +40,7 @@ encounters = Table(
     Column("write_id", Number, nullable=False, index=True),
     Column("encounter_id", Text, nullable=False),
     Column("patient_id", Text, nullable=False),
-    Column("facets", LargeBinary, nullable=False),
+    Column("attributes", LargeBinary, nullable=False),
     Column("record", Text, nullable=False),
     Index("ix_encounters_encounter_id", "encounter_id", postgresql_using="hash"),
     Index("ix_encounters_patient_id", "patient_id", postgresql_using="hash"),
@@ -62,8 +62,8 @@ tombstones = Table(
     Column("revision", Number, nullable=False, index=True),
 )
 
-tallies = Table(
-    "tallies",
+statistics = Table(
+    "statistics",
     metadata,
     Column("key", Number, primary_key=True, autoincrement=False),
     Column("kind", Text, nullable=False),
@@ -105,8 +105,8 @@ shards = Table(
     Column("attached", Boolean, nullable=False),
 )
 
-folds = Table(
-    "folds",
+compactions = Table(
+    "compactions",
     metadata,
     Column("number", Number, primary_key=True, autoincrement=False),
     Column("generation", Text, nullable=False),

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 import orjson
 from sqlalchemy import Connection, delete, select, update
 
-from app.store import revisions, tallies
+from app.store import revisions, statistics
 from app.store.database import Database
 from app.store.encodings import written_since
 from app.store.reading import PAGE, VISIBLE
@@ -27,9 +27,9 @@ class Batch(NamedTuple):
 
     records: Sequence[Record]
     texts: Sequence[str]
-    facets: Sequence[bytes]
+    attributes: Sequence[bytes]
     encodings: Sequence[bytes]  # empty where no model encodes
-    tally: tallies.Tally
+    counts: statistics.Counts
 
 
 @dataclass
@@ -43,7 +43,7 @@ class Draft:
     rows: int = 0
     repeated: int = 0  # records that a later one in this same write replaced
     replaced: int = 0
-    tally: tallies.Tally = field(default_factory=Counter)
+    counts: statistics.Counts = field(default_factory=Counter)
     outdated: list[int] = field(default_factory=list)  # visible rows that its own will replace
 
 
@@ -67,12 +67,14 @@ def stage(connection: Connection, draft: Draft, batch: Batch, refuse: Callable[[
     draft.outdated += [row.row_id for row in found if row.encounter_id in kept and row.write_id != draft.id]
     own = [row.row_id for row in found if row.encounter_id in kept and row.write_id == draft.id]
     dropped = [records[position] for position in set(range(len(records))).difference(kept.values())]
-    draft.tally.update(batch.tally)
-    draft.tally.subtract(tallies.count(dropped + [r for _, r in _take(database, connection, own)], draft.terminology))
+    draft.counts.update(batch.counts)
+    draft.counts.subtract(
+        statistics.count(dropped + [r for _, r in _take(database, connection, own)], draft.terminology)
+    )
     draft.rows += len(kept) - len(own)
     draft.repeated += len(own)
     rows = [
-        (numbers[i], draft.id, encounter_id, records[i]["patient_id"], batch.facets[i], batch.texts[i])
+        (numbers[i], draft.id, encounter_id, records[i]["patient_id"], batch.attributes[i], batch.texts[i])
         for encounter_id, i in kept.items()
     ]
     database.insert(connection, encounters, rows)
@@ -95,8 +97,8 @@ def publish(connection: Connection, draft: Draft, titles: Mapping[str, str]) -> 
                 raise NearcaseError("id_conflict", TAKEN)
             if ours:
                 draft.outdated.append(row)
-    draft.replaced = _remove(draft.database, connection, draft.outdated, now, draft.tally, draft.terminology)
-    tallies.apply(draft.database, connection, draft.tally, titles, now.revision + 1)
+    draft.replaced = _remove(draft.database, connection, draft.outdated, now, draft.counts, draft.terminology)
+    statistics.apply(draft.database, connection, draft.counts, titles, now.revision + 1)
     revisions.advance(connection, now, draft.id, draft.rows)
 
 
@@ -112,9 +114,9 @@ def erase(
         found = connection.execute(matching.where(VISIBLE)).all()
         if not found:
             return None
-        tally: tallies.Tally = Counter()
-        _remove(database, connection, [row.row_id for row in found], now, tally, terminology)
-        tallies.apply(database, connection, tally, {}, now.revision + 1)
+        counts: statistics.Counts = Counter()
+        _remove(database, connection, [row.row_id for row in found], now, counts, terminology)
+        statistics.apply(database, connection, counts, {}, now.revision + 1)
         revisions.advance(connection, now, erased=now.revision + 1)
     return str(found[0].patient_id)
 
@@ -152,14 +154,14 @@ def _remove(
     connection: Connection,
     rows: Sequence[int],
     now: State,
-    tally: tallies.Tally,
+    counts: statistics.Counts,
     terminology: Terminology,
 ) -> int:
-    """Takes visible rows out of the next revision and out of `tally`, and gives their number."""
+    """Takes visible rows out of the next revision and out of `counts`, and gives their number."""
     removed = 0
     for start in range(0, len(rows), PAGE):
         taken = _take(database, connection, rows[start : start + PAGE])
         database.insert(connection, tombstones, [(row, now.revision + 1) for row, _ in taken])
-        tally.subtract(tallies.count([record for _, record in taken], terminology))
+        counts.subtract(statistics.count([record for _, record in taken], terminology))
         removed += len(taken)
     return removed

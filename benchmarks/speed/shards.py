@@ -41,13 +41,13 @@ def shards(bench, size):
         settings, visits = bench.empty("sharded", main), treated_visits(bench)
         result = {"load s": bench.fill(settings, size).seconds}
         service = Service(settings)
-        local = Follower(service).live()
+        local = Follower(service).serving()
         files = (path for path in snapshots.root(service).rglob("*") if path.is_file())
         result["snapshot MB"] = sum(path.stat().st_size for path in files) / 1e6
         result["cluster init s"] = run(settings, "cluster", "init", *(f"--shard={url}" for url in urls)).seconds
         result["main MB"], result["shards MB"] = _megabytes(main), sum(map(_megabytes, urls))
-        hnsw = Follower(service).live().index
-        scan = Follower(Service(settings.model_copy(update={"exact_shards": True}))).live().index
+        hnsw = Follower(service).serving().index
+        scan = Follower(Service(settings.model_copy(update={"exact_shards": True}))).serving().index
         retriever = local.model.retriever
         codes, n = [retriever.query(visit).code for visit in visits], retriever.shortlist(size)
         for name, wanted in FILTERS.items():

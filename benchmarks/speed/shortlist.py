@@ -32,8 +32,8 @@ def ndcg(database, retriever, index, visits):
 
 def shortlist(bench, size):
     service, visits = Service(bench.home(size)), treated_visits(bench)
-    live = Follower(service).live()
-    usual, exhaustive = live.model.retriever, copy.copy(live.model.retriever)
+    serving = Follower(service).serving()
+    usual, exhaustive = serving.model.retriever, copy.copy(serving.model.retriever)
     exhaustive.shortlist = lambda stored: stored
-    short, full = (ndcg(service.database, retriever, live.index, visits) for retriever in (usual, exhaustive))
+    short, full = (ndcg(service.database, retriever, serving.index, visits) for retriever in (usual, exhaustive))
     return {"queries": len(visits), "shortlist": short, "every record": full, "kept": short / full}

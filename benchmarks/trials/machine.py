@@ -63,8 +63,8 @@ def random_operations(rig, examples, counted=True):
             self.model = rig.models[which].id
 
         @rule()
-        def fold(self):
-            snapshots.fold(rig.service)
+        def compact(self):
+            snapshots.compact(rig.service)
             self.http.app.state.follower.reopen()
 
         @rule()
@@ -80,7 +80,7 @@ def random_operations(rig, examples, counted=True):
             assert answer["model"] == self.model
             assert sorted(r["patient_id"] for r in found) == sorted({r["patient_id"] for r in self.naive.values()})
             assert all(self.naive[record["encounter_id"]] == record for record in found)
-            assert not counted or len(self.http.app.state.follower.live().index) == len(self.naive)
+            assert not counted or len(self.http.app.state.follower.serving().index) == len(self.naive)
             for item in answer["cohort"]["medications"]:
                 given = [any(d.startswith(item["code"]) for d in r.get("medications", [])) for r in self.naive.values()]
                 assert item["overall"] == sum(given) / len(given)

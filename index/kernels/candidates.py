@@ -21,7 +21,7 @@ def sort(
     ties: Pointer,
     pool: Pointer,
     count: int,
-    tally: Pointer,
+    histogram: Pointer,
     ceiling: int,
     last_tie: int,
     levels: Pointer,
@@ -29,8 +29,8 @@ def sort(
 ) -> int:
     """Drops the candidates beyond the ceiling, sorts the rest by distance and tie, and counts them.
 
-    Ties are hashes, so where one lies between the least and the greatest all but gives its place among those at its
-    distance. `tally` has the number at each distance under the ceiling, and those at it have no tie over `last_tie`.
+    Tie-break keys are uniform hashes, so a bucket sort nearly orders them, and an insertion sort finishes the job.
+    `histogram` counts the candidates at each distance under the ceiling. Those at it have no key above `last_tie`.
     """
     kept_ties, kept_pool = flat(spare, 0), flat(spare, count)
     buckets, starts = flat(spare, 2 * count), flat(spare, 3 * count)
@@ -44,7 +44,7 @@ def sort(
         starts[place] = 0
     total = 0
     for distance in range(ceiling + 1):
-        size = tally[distance] if distance < ceiling else kept - total
+        size = histogram[distance] if distance < ceiling else kept - total
         levels[2 * distance], levels[2 * distance + 1] = total, size
         total += size
     # The span is taken in halves, which cannot overflow, and a little wide, so that a share stays under 1.

@@ -114,7 +114,7 @@ def _add_four(planes: Ints, offsets: Pointer, at: int, ones: Line, twos: Line) -
 
 
 @step
-def sieve(blocks: Blocks, offsets: Pointer, listed: int, ceiling: int, passing: Line, coming: Pointer) -> Line:
+def prefilter(blocks: Blocks, offsets: Pointer, listed: int, ceiling: int, passing: Line, coming: Pointer) -> Line:
     """Those of the `passing` rows that may be within the ceiling. Meanwhile it fetches as many `coming` planes."""
     planes, zero = blocks.planes, fill_line(0)
     fetch_planes(blocks, coming, 0, 8)

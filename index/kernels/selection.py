@@ -25,7 +25,7 @@ from index.kernels.intrinsics import (
     store_line,
     used_words,
 )
-from index.kernels.scan_cpu import LIST_SIZE, fetch_planes, list_planes, sieve
+from index.kernels.scan_cpu import LIST_SIZE, fetch_planes, list_planes, prefilter
 from index.query import Query
 from index.rows import Bytes, Floats, Hits, Ints
 
@@ -141,14 +141,14 @@ def _select(
     room = 3 * n + 2 * _SPARE
     for place in range(3 * LIST_SIZE):
         work[place] = 0
-    tally, offsets, coming = flat(work, 0), flat(work, LIST_SIZE), flat(work, 2 * LIST_SIZE)
+    histogram, offsets, coming = flat(work, 0), flat(work, LIST_SIZE), flat(work, 2 * LIST_SIZE)
     levels, line = flat(work, 3 * LIST_SIZE), flat(work, 5 * LIST_SIZE)
     waiting, ties, pool = flat(work, _FIXED - _SPARE), flat(work, _FIXED), flat(work, _FIXED + room)
     spare, queue = flat(work, _FIXED + 2 * room), flat(work, _FIXED + 6 * room)
     row_keys, floors = flat(blocks.keys, 0), flat(plan, plan.size - plan.shape[1])
 
     # No row after (ceiling, last_tie) can be among the first n. `nearer` candidates are strictly under the ceiling,
-    # and `tally` counts them by distance.
+    # and `histogram` counts them by distance.
     last_tie, nearer, pooled, waits = ZERO + LAST_TIE, ZERO, ZERO, ZERO
     # Blocks are visited in ever wider rounds of rank: the best come first, and the many skipped are never sorted.
     block_count, least = blocks.radii.shape[1], np.uint8(255)
@@ -157,7 +157,7 @@ def _select(
     queued, turn, rank, width, more = ZERO, ZERO, ZERO + int(least), ZERO, True
     block, listed = ZERO - 1, ZERO
     while True:
-        # A block is chosen one turn before it is sieved, so that its planes arrive while the one before is counted.
+        # The next block is chosen a turn early, so that its planes are fetched while this one is prefiltered.
         chosen, chosen_listed, enough = ZERO - 1, ZERO, waits + _BATCH
         while chosen < 0 and waits < enough and (turn < queued or more):
             if turn == queued:
@@ -188,14 +188,14 @@ def _select(
                     continue
                 ties[pooled], pool[pooled] = row_keys[start + TIE], candidate
                 pooled += (distance < ceiling) | (ties[pooled] <= last_tie)
-                tally[distance] += 1
+                histogram[distance] += 1
                 nearer += distance < ceiling
             waits = ZERO
             while nearer >= n:
                 ceiling, last_tie = ceiling - 1, LAST_TIE
-                nearer -= tally[ceiling]
+                nearer -= histogram[ceiling]
             if pooled > room - _SPARE or finished:
-                pooled = min(sort(ties, pool, pooled, tally, ceiling, last_tie, levels, spare), n)
+                pooled = min(sort(ties, pool, pooled, histogram, ceiling, last_tie, levels, spare), n)
                 if finished:
                     gather(blocks, ties, pool, pooled, keys, vectors)
                     return pooled
@@ -203,7 +203,7 @@ def _select(
                     last_tie = ties[n - 1]
 
         if block >= 0:
-            near = sieve(blocks, offsets, listed, ceiling, load_line(mask, block * LINE_WORDS), coming)
+            near = prefilter(blocks, offsets, listed, ceiling, load_line(mask, block * LINE_WORDS), coming)
             waits = _list_rows(near, line, block, blocks.codes, waiting, waits)
         fetch_planes(blocks, coming, listed, chosen_listed)
         block, listed, offsets, coming = chosen, chosen_listed, coming, offsets

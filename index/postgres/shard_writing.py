@@ -18,7 +18,7 @@ Shards = Sequence[psycopg.Connection]
 
 def columns(widths: tuple[int, int, int]) -> str:
     values = "".join(f", value{column} double precision" for column in range(widths[2]))
-    keys = "id bigint, tie bigint, owner bigint, fold bigint"
+    keys = "id bigint, tie bigint, owner bigint, compaction bigint"
     return f"{keys}, code bit({8 * widths[0]}), vector bytea, terms bigint[]{values}"
 
 
@@ -33,7 +33,7 @@ def everywhere(shards: Shards, statement: str) -> None:
         list(pool.map(lambda shard: shard.execute(statement), shards))
 
 
-def _copy(shards: Shards, table: str, fold: int, chunks: Iterable[Rows]) -> None:
+def _copy(shards: Shards, table: str, compaction: int, chunks: Iterable[Rows]) -> None:
     for rows in chunks:
         for number, shard in enumerate(shards):
             mine = rows.keep(rows.ids % len(shards) == number)
@@ -48,23 +48,25 @@ def _copy(shards: Shards, table: str, fold: int, chunks: Iterable[Rows]) -> None
                 for key, code, vector, (start, end), values in facts:
                     known = (None if math.isnan(value) else value for value in values)
                     listed = f"{{{','.join(terms[start:end])}}}"
-                    copy.write_row((*key, fold, bit_string(code.tobytes()), vector.tobytes(), listed, *known))
+                    copy.write_row((*key, compaction, bit_string(code.tobytes()), vector.tobytes(), listed, *known))
 
 
-def create(shards: Shards, table: str, widths: tuple[int, int, int], fold: int, chunks: Iterable[Rows]) -> None:
+def create(shards: Shards, table: str, widths: tuple[int, int, int], compaction: int, chunks: Iterable[Rows]) -> None:
     everywhere(shards, f"CREATE EXTENSION IF NOT EXISTS vector; CREATE TABLE {table} ({columns(widths)})")
-    _copy(shards, table, fold, chunks)
+    _copy(shards, table, compaction, chunks)
 
 
 def index(shards: Shards, table: str) -> None:
     """Building these after the rows are in is faster than keeping them up."""
-    indexes = ["btree (id)", "brin (fold)", "gin (terms)", "hnsw (code bit_hamming_ops)"]
+    indexes = ["btree (id)", "brin (compaction)", "gin (terms)", "hnsw (code bit_hamming_ops)"]
     everywhere(shards, "".join(f"CREATE INDEX ON {table} USING {index}; " for index in indexes) + f"ANALYZE {table}")
 
 
-def fold_in(shards: Shards, table: str, last: int, fold: int, added: Iterable[Rows], removed: Sequence[int]) -> None:
-    """Searches ignore the new rows until they are told of `fold`. What an unfinished fold left is cleared first."""
-    everywhere(shards, f"DELETE FROM {table} WHERE fold > {last}")
-    _copy(shards, table, fold, added)
+def apply_changes(
+    shards: Shards, table: str, last: int, compaction: int, added: Iterable[Rows], removed: Sequence[int]
+) -> None:
+    """Clears what a crashed compaction left, and adds rows that searches ignore until this one is recorded."""
+    everywhere(shards, f"DELETE FROM {table} WHERE compaction > {last}")
+    _copy(shards, table, compaction, added)
     for shard in shards:
         shard.execute(f"DELETE FROM {table} WHERE id = ANY(%s::bigint[])", [list(removed)])

@@ -37,11 +37,11 @@ def _conditions(where: Where) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class ShardSnapshot:
-    """The rows that folds up to `fold` have put into `tables`, the foreign tables of one generation."""
+    """The rows that compactions up to `compaction` have put into `tables`, the foreign tables of one generation."""
 
     run: Callable[[str], Sequence[Sequence[Any]]]  # on the main database
     tables: Sequence[str]
-    fold: int
+    compaction: int
     widths: tuple[int, int, int]
     highest_id: int
     exact: bool
@@ -64,7 +64,7 @@ class ShardSnapshot:
         distance, order = (f"({distance}) + 0", "1, tie") if exact else (distance, "1")
         # The main database sends the LIMIT only if it expects more rows than that. It cannot see through the OR, so it
         # always does. A shard is given the value, and plans for the filter alone.
-        passing = " AND ".join([f"fold <= {self.fold}", *_conditions(query.where)]) + " OR (SELECT false)"
+        passing = " AND ".join([f"compaction <= {self.compaction}", *_conditions(query.where)]) + " OR (SELECT false)"
         return " UNION ALL ".join(
             f"(SELECT {distance}, {COLUMNS} FROM {self.tables[shard]} WHERE {passing} ORDER BY {order} LIMIT {limit})"
             for shard, limit in limits.items()

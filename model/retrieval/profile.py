@@ -25,7 +25,7 @@ _MIN_RECORDED = 20
 _RATE, _EPOCHS, _ROWS_PER_EPOCH = 3e-3, 50, 40_000
 
 
-class Restraint(NamedTuple):
+class Regularisation(NamedTuple):
     input_dropout: float
     hidden_dropout: float
     decay: float
@@ -35,7 +35,7 @@ class Restraint(NamedTuple):
 class ProfileSettings:
     width: int = 384
     # Many rare codes on few rows need the first, and much data or telling codes the second. Validation chooses.
-    restraints: tuple[Restraint, ...] = (Restraint(0.4, 0.5, 0.5), Restraint(0.1, 0.3, 0.2))
+    regularisations: tuple[Regularisation, ...] = (Regularisation(0.4, 0.5, 0.5), Regularisation(0.1, 0.3, 0.2))
     share_weight: float = 10.0
     outcome_weight: float = 2.0
     refit: bool = True
@@ -89,13 +89,13 @@ def outcome_targets(records: Sequence[Record]) -> Tensor:
 def train_profile(
     examples: Examples, outcomes: Tensor, settings: ProfileSettings, seed: int, progress: Progress, device: str
 ) -> tuple[ProfileEncoder, list[Epoch]]:
-    """Validation chooses the restraint and the number of epochs. The last run then learns from its rows as well."""
+    """Validation chooses the regularisation and the number of epochs. The last run also learns from its rows."""
     columns = slots_of(examples.labels[: examples.training])
     labels = torch.from_numpy(label_matrix(examples.labels, columns).toarray())
     slots, held = labels.shape[1], torch.arange(examples.training, len(labels))
-    runs = len(settings.restraints) + settings.refit
+    runs = len(settings.regularisations) + settings.refit
 
-    def run(number: int, restraint: Restraint, rows: int, epochs: int) -> tuple[ProfileEncoder, list[Epoch]]:
+    def run(number: int, regularisation: Regularisation, rows: int, epochs: int) -> tuple[ProfileEncoder, list[Epoch]]:
         with seeded(seed):
             encoder = ProfileEncoder(examples.features, slots, settings.width)
             shares = nn.Linear(settings.width, slots)  # only training uses it
@@ -108,8 +108,8 @@ def train_profile(
         both = nn.ModuleList([encoder, shares])
 
         def loss(batch: Tensor) -> Tensor:
-            hidden = encoder.hidden(examples.inputs.take(batch), restraint.input_dropout * both.training)
-            hidden = thinned(hidden, restraint.hidden_dropout * both.training)
+            hidden = encoder.hidden(examples.inputs.take(batch), regularisation.input_dropout * both.training)
+            hidden = thinned(hidden, regularisation.hidden_dropout * both.training)
             logits, forecast = encoder.head.forward(hidden).split_with_sizes([slots, OUTCOMES], 1)
             had, happened = labels[batch].to(device), outcomes[batch].to(device)
             missed = (forecast - happened.nan_to_num()) * happened.isfinite()
@@ -121,7 +121,7 @@ def train_profile(
 
         groups = [
             {"params": [weight for weight in both.parameters() if weight.dim() == dim], "weight_decay": decay}
-            for dim, decay in ((2, restraint.decay), (1, 0.0))
+            for dim, decay in ((2, regularisation.decay), (1, 0.0))
         ]
         batch = min(max(32, 2 ** round(math.log2(3 * examples.training**0.5))), 512)
         return encoder, fit(
@@ -137,7 +137,7 @@ def train_profile(
             device=device,
         )
 
-    tried = {own: run(number, own, examples.training, _EPOCHS) for number, own in enumerate(settings.restraints)}
+    tried = {own: run(number, own, examples.training, _EPOCHS) for number, own in enumerate(settings.regularisations)}
     best = {own: min(curve, key=lambda epoch: epoch["validation"]) for own, (_, curve) in tried.items()}
     chosen = min(best, key=lambda own: best[own]["validation"])
     encoder, curve = tried[chosen]

@@ -86,14 +86,14 @@ def on_shards(postgres, shards, tmp_path_factory):
 
         def build(rows, exact):
             number, highest = next(numbers), int(rows.ids.max(initial=0))
-            fold = cluster.Fold(number, f"rows_{number}", " ".join(cluster.urls(main)), "m", 0, 0, highest)
-            shard_writing.create(each, fold.generation, rows.widths, number, [rows])
+            compaction = cluster.Compaction(number, f"rows_{number}", " ".join(cluster.urls(main)), "m", 0, 0, highest)
+            shard_writing.create(each, compaction.generation, rows.widths, number, [rows])
             if not exact:
-                shard_writing.index(each, fold.generation)
-            cluster.link(main, fold, shard_writing.columns(rows.widths))
-            cluster.record(main, fold)
+                shard_writing.index(each, compaction.generation)
+            cluster.link(main, compaction, shard_writing.columns(rows.widths))
+            cluster.record(main, compaction)
             return ShardSnapshot(
-                lambda sql: main.exec_driver_sql(sql).all(), fold.tables, number, rows.widths, highest, exact
+                lambda sql: main.exec_driver_sql(sql).all(), compaction.tables, number, rows.widths, highest, exact
             )
 
         yield build

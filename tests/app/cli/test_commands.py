@@ -105,7 +105,7 @@ def test_a_worker_starts_no_thread_for_each_core(site, records, tmp_path, monkey
     with Server(site.settings, tmp_path / "log") as server, server.client(site.key) as http:
         assert site.found(records[0], http)
         names = [path.read_text() for path in Path(f"/proc/{server.process.pid}/task").glob("*/comm")]
-    assert sum("libuv" not in name for name in names) == len(["event loop", "upkeep", "trail"])
+    assert sum("libuv" not in name for name in names) == len(["event loop", "maintenance", "trail"])
 
 
 def test_commands_are_in_the_audit_trail(nearcase, file_of, empty):

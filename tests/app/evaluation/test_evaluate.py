@@ -6,7 +6,6 @@ from html.parser import HTMLParser
 import numpy as np
 import orjson
 import pytest
-from app.report.charts import ticks
 from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
@@ -14,6 +13,7 @@ from rich.console import Console
 from app.evaluation.comparison import compare, verdict
 from app.evaluation.evaluate import evaluate
 from app.evaluation.report import render
+from app.evaluation.report.charts import ticks
 from app.evaluation.summary import summary
 from app.query.rank import index_of, rank
 from app.training.train import short_form, train

@@ -69,7 +69,7 @@ def test_shards_give_the_same_answers_and_can_be_added_and_removed(rig, urls, re
 
 def test_each_shard_finds_its_own_top_rows_in_parallel(rig, urls):
     attach(rig, urls)
-    snapshot = sharding.open_snapshot(rig.service, rig.worker().app.state.follower.live().snapshot.place)
+    snapshot = sharding.open_snapshot(rig.service, rig.worker().app.state.follower.serving().snapshot.place)
     where = Where(((1, 2),), (3,), ((0, 1, np.inf),), -4)
     query = prepare(np.zeros(snapshot.widths[0], np.uint8), where, snapshot.widths)
     for exact in (True, False):
@@ -88,17 +88,17 @@ def test_a_fold_can_be_repeated_after_a_crash_and_erasure_reaches_the_shards(rig
     rig.http = rig.worker()
     rig.store(*(copy_of(record, f"new{n}") for n, record in enumerate(records[:9])))
     rig.http.delete(f"/encounters/{records[3]['encounter_id']}")
-    before, fold_in = answers(rig), shard_writing.fold_in
+    before, apply_changes = answers(rig), shard_writing.apply_changes
 
     def crash(*arguments):
-        fold_in(*arguments)
+        apply_changes(*arguments)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(shard_writing, "fold_in", crash)
-        snapshots.fold(rig.service)
+        patch.setattr(shard_writing, "apply_changes", crash)
+        snapshots.compact(rig.service)
     assert answers(rig) == answers(rig, rig.worker()) == before
-    snapshots.fold(rig.service)
+    snapshots.compact(rig.service)
     assert answers(rig) == answers(rig, rig.worker()) == before
     assert sum(rows_on(url)[0] for url in urls) == len(records) + 9 - 1
 
@@ -110,8 +110,8 @@ def test_a_large_load_goes_to_the_shards_unseen_and_not_into_workers(rig, urls, 
     rig.service = Service(rig.settings.model_copy(update={"fold_after": 5}))
     rig.load([copy_of(record, f"new{n}", tags={"new": "yes"}) for n, record in enumerate(records[:20])])
     assert len(rig.found(records[0], worker, k=100, filter={"tags": {"new": ["yes"]}})) == 20
-    assert worker.app.state.follower.live().index.changes == 0
-    snapshots.fold(rig.service)
+    assert worker.app.state.follower.serving().index.changes == 0
+    snapshots.compact(rig.service)
     assert sum(rows_on(url)[0] for url in urls) == len(records) + 20
 
 
@@ -150,7 +150,7 @@ def test_a_restored_copy_leaves_the_original_s_shards_alone_until_it_is_given_th
     with closing(Site(rig.settings.model_copy(update={"database_url": restored, "home": tmp_path}), "copy")) as copy:
         assert copy.http.post("/retrieve", json={"encounter": records[0]}).status_code == 503
         copy.http.delete(f"/patients/{before[0]['neighbors'][0]['patient_id']}")
-        for change in (lambda: snapshots.fold(copy.service), lambda: copy.activate(model)):
+        for change in (lambda: snapshots.compact(copy.service), lambda: copy.activate(model)):
             with pytest.raises(NearcaseError, match="cluster init"):
                 change()
         attach(copy, urls[1:])
@@ -162,9 +162,9 @@ def test_a_restored_copy_leaves_the_original_s_shards_alone_until_it_is_given_th
 
 def test_shards_that_are_ahead_of_the_main_database_are_not_served(rig, urls, records, model):
     attach(rig, urls)
-    before, fold = answers(rig), rig.worker().app.state.follower.live().snapshot.place
+    before, compaction = answers(rig), rig.worker().app.state.follower.serving().snapshot.place
     with psycopg.connect(urls[0]) as shard:
-        shard.execute(f"COMMENT ON TABLE {fold.generation} IS '1'")  # a write that the main database never had
+        shard.execute(f"COMMENT ON TABLE {compaction.generation} IS '1'")  # a write that the main database never had
     worker = rig.worker()
     assert worker.post("/retrieve", json={"encounter": records[0]}).status_code == 503
     rig.activate(model)

@@ -53,7 +53,7 @@ def test_writes_and_deletes_during_a_reindex_reach_the_new_index(site, records, 
     for worker in (site.http, site.worker()):
         found = site.found(anonymous(records[0]), worker, filter={"tags": {"when": ["during"]}})
         assert sorted(found) == [record["encounter_id"] for record in added]
-        assert len(worker.app.state.follower.live().index) == len(records) + len(added) - len(removed)
+        assert len(worker.app.state.follower.serving().index) == len(records) + len(added) - len(removed)
 
 
 def test_a_job_whose_process_died_is_reported_failed(site, model):
@@ -99,14 +99,14 @@ def test_a_snapshot_from_another_model_or_database_is_never_served(site, records
 def test_changes_are_folded_into_the_snapshot(site, records):
     worker = site.worker(fold_after=5)
     follower = worker.app.state.follower
-    follower.live()
+    follower.serving()
     for n in range(6):
         site.store(copy_of(records[n], f"new{n}"))
     before = site.retrieve(records[0], worker)
-    assert follower.live().index.changes == 6
-    maintenance.tend(follower)
-    maintenance.tend(follower)
-    assert follower.live().index.changes == 0
+    assert follower.serving().index.changes == 6
+    maintenance.maintain_once(follower)
+    maintenance.maintain_once(follower)
+    assert follower.serving().index.changes == 0
     assert len(folders(site)) == 1
     assert site.retrieve(records[0], worker) == before
 
@@ -117,7 +117,7 @@ def test_a_large_load_arrives_already_indexed(site, records):
     site.retrieve(records[0], worker)
     site.load([copy_of(record, f"new{n}") for n, record in enumerate(records[:20])])
     assert site.retrieve(records[0], worker) == site.retrieve(records[0])
-    index = worker.app.state.follower.live().index
+    index = worker.app.state.follower.serving().index
     assert (len(index), index.changes) == (len(records) + 20, 0)
 
 

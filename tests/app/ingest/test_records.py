@@ -100,7 +100,7 @@ def test_a_delete_holds_through_restart_reindex_and_rollback(site, records, mode
 def test_a_query_outruns_a_delete_of_its_neighbor(site, records, monkeypatch):
     nearest = site.found(anonymous(records[0]))[0]
     follower = site.http.app.state.follower
-    before = follower.live()
+    before = follower.serving()
     ingest.delete(site.service, "encounter_id", nearest)
     answers = iter([before])
     monkeypatch.setattr(follower, "if_current", lambda: next(answers, None))
@@ -127,7 +127,7 @@ def test_a_load_is_unseen_until_it_ends_and_holds_up_no_query_or_write(site, sma
     assert site.load([*batch, batch[5]], meanwhile) == (8, 3)
     assert len(site.found(NEW, k=100, filter={"tags": {"from": ["load"]}})) == 10
     assert [site.http.get(f"/patients/load{n}").json() for n in range(10)] == [[record] for record in batch]
-    assert site.http.app.state.follower.live().overall.encounters == rows_in(site, encounters)
+    assert site.http.app.state.follower.serving().population.encounters == rows_in(site, encounters)
 
 
 def test_a_load_that_fails_stores_nothing(empty, small_batches):

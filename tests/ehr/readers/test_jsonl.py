@@ -95,5 +95,5 @@ def test_files_that_cannot_be_read(convert, write, name, content, cause):
 
 
 def test_polars_is_not_imported():
-    code = "import sys, ehr.readers.source, ehr.readers.bundle; sys.exit('polars' in sys.modules)"
+    code = "import sys, ehr.readers.source, ehr.readers.fhir.bundle; sys.exit('polars' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -230,5 +230,5 @@ def test_the_published_method_trains_and_reads_codes_only():
 
 
 def test_serving_imports_nothing_slow_that_only_training_needs():
-    script = "import sys, model.predictor; print([m for m in ('scipy.stats',) if m in sys.modules])"
+    script = "import sys, model.prediction.predictor; print([m for m in ('scipy.stats',) if m in sys.modules])"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "[]\n"

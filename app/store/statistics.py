@@ -10,14 +10,14 @@ from sqlalchemy import Connection, delete, select
 
 from app.store.database import Database
 from app.store.hashing import stable_key
-from app.store.tables import tallies
+from app.store.tables import statistics
 from ehr.encounter import CODE_FIELDS, Encounter
 from ehr.terminology.trees import Terminology
 
 # (kind, name, form). An observation's form is "boolean", "text", "number", or "number " and its unit.
 # An outcome is counted under "" wherever it is recorded, and also under "number" where it is neither 0 nor 1.
 Key = tuple[str, str, str]
-Tally = Counter[Key]
+Counts = Counter[Key]
 ENCOUNTERS: Key = ("encounters", "", "")
 OUTCOME_SCALE = 10**12
 _FORMS = {bool: "boolean", str: "text"}
@@ -35,48 +35,49 @@ def treatments(encounters: Iterable[Encounter], terminology: Terminology) -> Cou
     return Counter(chain(*[set(map(drug_class, e["medications"])) for e in encounters if "medications" in e]))
 
 
-def count(records: Sequence[Encounter], terminology: Terminology) -> Tally:
-    tally: Tally = Counter({ENCOUNTERS: len(records)})
+def count(records: Sequence[Encounter], terminology: Terminology) -> Counts:
+    counts: Counts = Counter({ENCOUNTERS: len(records)})
 
-    def add(kind: str, counts: Counter[str]) -> None:
-        tally.update({(kind, name, ""): n for name, n in counts.items()})
+    def add(kind: str, by_name: Counter[str]) -> None:
+        counts.update({(kind, name, ""): n for name, n in by_name.items()})
 
     for field in CODE_FIELDS:
         add(field, Counter(chain(*[record.get(field, ()) for record in records])))
     add("treatments", treatments(records, terminology))
-    tally.update(
+    counts.update(
         ("observations", name, f"number {v.get('unit', '')}" if isinstance(v, dict) else _FORMS.get(type(v), "number"))
         for record in records
         for name, v in record.get("observations", {}).items()
     )
     outcomes = Counter(chain.from_iterable(record.get("outcomes", {}).items() for record in records))
     for (name, value), n in outcomes.items():
-        tally["outcomes", name, ""] += n
-        tally["outcome_sums", name, ""] += n * round(Fraction(value) * OUTCOME_SCALE)
-        tally["outcomes", name, "number"] += n * (value not in (0, 1))
-    return tally
+        counts["outcomes", name, ""] += n
+        counts["outcome_sums", name, ""] += n * round(Fraction(value) * OUTCOME_SCALE)
+        counts["outcomes", name, "number"] += n * (value not in (0, 1))
+    return counts
 
 
-def apply(database: Database, connection: Connection, change: Tally, titles: Mapping[str, str], revision: int) -> None:
+def apply(database: Database, connection: Connection, change: Counts, titles: Mapping[str, str], revision: int) -> None:
     """Adds `change`, under the state's lock. A count that falls to 0 stays, so that workers see it fall."""
     touched = {stable_key("\0".join(key)): key for key, amount in change.items() if amount or key[1] in titles}
-    taken = delete(tallies).where(database.among(tallies.c.key, "keys"))
+    taken = delete(statistics).where(database.among(statistics.c.key, "keys"))
     found = connection.execute(
-        taken.returning(tallies.c.key, tallies.c.amount, tallies.c.title), {"keys": database.listed(list(touched))}
+        taken.returning(statistics.c.key, statistics.c.amount, statistics.c.title),
+        {"keys": database.listed(list(touched))},
     )
     before = {row.key: (int(row.amount), row.title) for row in found}
     rows = []
     for number, key in touched.items():
         amount, title = before.get(number, (0, None))
         rows.append((number, *key, str(amount + change[key]), titles.get(key[1], title), revision))
-    database.insert(connection, tallies, rows)
+    database.insert(connection, statistics, rows)
 
 
 def since(connection: Connection, revision: int) -> list[Entry]:
-    rows = connection.execute(select(tallies).where(tallies.c.revision > revision))
+    rows = connection.execute(select(statistics).where(statistics.c.revision > revision))
     return [Entry((row.kind, row.name, row.form), int(row.amount), row.title) for row in rows]
 
 
 def drop_zeros(connection: Connection) -> None:
     """Forgets the codes that only deleted encounters had."""
-    connection.execute(delete(tallies).where(tallies.c.amount == "0"))
+    connection.execute(delete(statistics).where(statistics.c.amount == "0"))
