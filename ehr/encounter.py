@@ -28,6 +28,7 @@ else:
 
 MAX_TEXT = 1_000
 MAX_FACTS = 10_000
+MAX_DAYS = 55_000  # 150 years
 CodeField = Literal["diagnoses", "procedures", "medications"]
 CODE_FIELDS: tuple[CodeField, ...] = ("diagnoses", "procedures", "medications")
 _COLLECTIONS = (*CODE_FIELDS, "observations", "outcomes", "tags")
@@ -101,9 +102,20 @@ Age = Annotated[
     Annotated[int, Field(ge=0, le=150)] | Annotated[float, Field(ge=0, le=150)],
     _expecting("Expected an age in years, from 0 to 150"),
 ]
+Kind = Annotated[Literal["inpatient", "emergency", "outpatient", "other"], BeforeValidator(_any_case)]
+
+
+@with_config(STRICT)
+class TimeToEvent(TypedDict):
+    """The days from the encounter's start to an event or, where `event` is false, to the end of follow-up."""
+
+    event: bool
+    days: Annotated[int, Field(ge=0, le=MAX_DAYS)] | Annotated[float, Field(ge=0, le=MAX_DAYS)]
+
+
 Outcome = Annotated[
-    bool | Annotated[int, Field(ge=-(10**15), le=10**15)] | Annotated[float, Field(ge=-1e15, le=1e15)],
-    _expecting("Expected true, false or a number within ±1e15"),
+    bool | Annotated[int, Field(ge=-(10**15), le=10**15)] | Annotated[float, Field(ge=-1e15, le=1e15)] | TimeToEvent,
+    _expecting(f'Expected true, false, a number within ±1e15, or {{"event": true or false, "days": 0 to {MAX_DAYS}}}'),
 ]
 
 
@@ -123,11 +135,18 @@ Observation = Annotated[
 
 @with_config(STRICT)
 class Encounter(TypedDict, total=False):
-    """One visit or stay. Diagnoses stand in order of priority, unless `diagnoses_ranked` is false."""
+    """One visit or stay. Diagnoses stand in order of priority, unless `diagnoses_ranked` is false.
+
+    `death` and `followed_until` belong to the patient: when they died, and until when their death would be known.
+    """
 
     patient_id: ReadOnly[Name]
     encounter_id: ReadOnly[Name]
     start: Start
+    end: Start
+    kind: Kind
+    death: Start
+    followed_until: Start
     sequence: Whole
     age: Age
     sex: Sex
@@ -177,6 +196,11 @@ def to_encounter(value: object) -> Encounter:
 
 def to_record(value: object) -> Record:
     return validate(_RECORD, value)
+
+
+def plain_outcomes(encounter: Encounter) -> dict[str, float]:
+    """The outcomes that are numbers or truth values, and not times to an event."""
+    return {name: value for name, value in encounter.get("outcomes", {}).items() if not isinstance(value, dict)}
 
 
 def in_order(encounters: Iterable[E]) -> list[E]:

@@ -8,7 +8,7 @@ from typing_extensions import TypedDict
 
 from app.evaluation.comparison import Compared, Group, by_group, compare
 from app.query.rank import index_of, rank
-from ehr.encounter import Record
+from ehr.encounter import Record, plain_outcomes
 from ehr.terminology.trees import Terminology
 from index.search import Index
 from model.baselines import categories, tfidf_neighbors
@@ -114,11 +114,11 @@ def _outcome_scores(
     stored: Sequence[Record], queries: Sequence[Record], found: Mapping[str, Rankings], cohort: int
 ) -> dict[str, dict[str, Score]]:
     def values(records: Sequence[Record], name: str) -> Numbers:
-        return np.array([record.get("outcomes", {}).get(name, np.nan) for record in records], float)
+        return np.array([plain_outcomes(record).get(name, np.nan) for record in records], float)
 
     weights = {method: cohort_weights(rankings, cohort, len(stored)) for method, rankings in found.items()}
     scores: dict[str, dict[str, Score]] = {"model": {}, "tfidf": {}, "overall": {}}
-    counts = Counter(name for record in stored for name in record.get("outcomes", ()))
+    counts = Counter(name for record in stored for name in plain_outcomes(record))
     for name in sorted(name for name, _ in counts.most_common(MAX_OUTCOMES)):
         past, happened = values(stored, name), values(queries, name)
         for method, cohorts in weights.items():

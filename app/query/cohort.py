@@ -10,7 +10,7 @@ from scipy.special import stdtrit
 from app.indexing.population import Population
 from app.query.schemas import Cohort, CohortOutcome, Treatment
 from app.store.statistics import treatments
-from ehr.encounter import Record
+from ehr.encounter import Record, plain_outcomes
 from ehr.terminology.trees import Terminology
 
 Z = 1.959963984540054
@@ -74,7 +74,7 @@ def summarize(
     medications = [treatment(code, counts[code], size) for code in commonest]
     recorded: dict[str, list[float]] = defaultdict(list)
     for record in records:
-        for name, value in record.get("outcomes", {}).items():
+        for name, value in plain_outcomes(record).items():
             recorded[name].append(value)
     outcomes = [_outcome(name, recorded[name], population, informative.get(name, False)) for name in sorted(recorded)]
     return {"size": size, "medications": medications, "outcomes": outcomes}

@@ -8,9 +8,9 @@ import orjson
 from sqlalchemy import ClauseElement, RowMapping, bindparam, insert, select
 from typing_extensions import TypedDict
 
+from app.store.audit_tables import audit
 from app.store.database import Database
 from app.store.paging import Page, iso_time, page
-from app.store.tables import audit
 
 
 @dataclass

@@ -10,8 +10,8 @@ from typing import NamedTuple
 from sqlalchemy import ClauseElement, bindparam, insert, select, update
 
 from app.store import revisions
+from app.store.access_tables import keys
 from app.store.database import Database
-from app.store.tables import keys
 from ehr.errors import NearcaseError
 
 

@@ -11,7 +11,7 @@ from sqlalchemy import Connection, delete, select
 from app.store.database import Database
 from app.store.hashing import stable_key
 from app.store.tables import statistics
-from ehr.encounter import CODE_FIELDS, Encounter
+from ehr.encounter import CODE_FIELDS, Encounter, plain_outcomes
 from ehr.terminology.trees import Terminology
 
 # (kind, name, form). An observation's form is "boolean", "text", "number", or "number " and its unit.
@@ -49,7 +49,7 @@ def count(records: Sequence[Encounter], terminology: Terminology) -> Counts:
         for record in records
         for name, v in record.get("observations", {}).items()
     )
-    outcomes = Counter(chain.from_iterable(record.get("outcomes", {}).items() for record in records))
+    outcomes = Counter(chain.from_iterable(plain_outcomes(record).items() for record in records))
     for (name, value), n in outcomes.items():
         counts["outcomes", name, ""] += n
         counts["outcome_sums", name, ""] += n * round(Fraction(value) * OUTCOME_SCALE)

@@ -117,17 +117,6 @@ compactions = Table(
     Column("highest_row", Number, nullable=False),
 )
 
-keys = Table(
-    "keys",
-    metadata,
-    Column("digest", Text, primary_key=True),
-    Column("name", Text, nullable=False),
-    Column("scopes", Text, nullable=False),
-    Column("rate", Text),
-    Column("created", Double, nullable=False),
-    Column("revoked", Double),
-)
-
 jobs = Table(
     "jobs",
     metadata,
@@ -136,28 +125,4 @@ jobs = Table(
     Column("state", Text, nullable=False),
     Column("progress", Double, nullable=False),
     Column("error", Text),
-)
-
-audit = Table(
-    "audit",
-    metadata,
-    Column("id", Number, primary_key=True),
-    Column("at", Double, nullable=False),
-    Column("actor", Text),
-    Column("acting_user", Text),
-    Column("client", Text),
-    Column("action", Text, nullable=False),
-    Column("target", Text),
-    Column("outcome", Text, nullable=False),
-    Column("model", Text),
-    Column("request_id", Text),
-    Column("patients", Text, nullable=False),
-)
-
-# The CDS Hooks tokens that have been used and have not expired. It lives beside the audit trail.
-used_tokens = Table(
-    "used_tokens",
-    metadata,
-    Column("digest", Text, primary_key=True),
-    Column("expires", Double, nullable=False, index=True),
 )

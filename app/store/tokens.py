@@ -7,8 +7,8 @@ import time
 from sqlalchemy import delete
 from sqlalchemy.dialects import postgresql, sqlite
 
+from app.store.access_tables import used_tokens
 from app.store.database import Database
-from app.store.tables import used_tokens
 
 GRACE = 600  # seconds; a replica whose clock is behind still takes a token that has expired here
 

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
 from torch.nn.functional import pad
 
-from ehr.encounter import Record
+from ehr.encounter import Record, plain_outcomes
 from model.bags import Bags, Examples, thinned
 from model.retrieval.labels import commonest, label_matrix
 from model.retrieval.vector import OUTCOMES, SLOTS
@@ -72,12 +72,12 @@ def slots_of(label_sets: Sequence[Collection[str]]) -> dict[str, int]:
 
 def outcome_targets(records: Sequence[Record]) -> Tensor:
     """Encounters x O: the most often recorded outcomes that vary, standardised, and NaN where not recorded."""
-    counts = Counter(name for record in records for name in record.get("outcomes", ()))
+    counts = Counter(name for record in records for name in plain_outcomes(record))
     names = sorted((name for name in counts if counts[name] >= _MIN_RECORDED), key=lambda name: (-counts[name], name))
     targets = np.full((len(records), OUTCOMES), np.nan, np.float32)
     free = iter(targets.T)
     for name in names[: 4 * OUTCOMES]:
-        values = np.array([record.get("outcomes", {}).get(name, np.nan) for record in records], float)
+        values = np.array([plain_outcomes(record).get(name, np.nan) for record in records], float)
         low, high = np.nanquantile(values, [0.01, 0.99], method="nearest")
         if low < high:  # a long tail is cut, and a rare event is not
             values = values.clip(low, high)

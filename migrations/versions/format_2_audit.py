@@ -1,0 +1,8 @@
+"""Format 2 of the audit trail."""
+
+revision = "0003"
+down_revision = "0002"
+
+
+def upgrade() -> None:
+    pass
