@@ -1,0 +1,209 @@
+"""What followed each of a patient's encounters: death, readmission, other events, and the next encounter's diagnoses.
+
+A patient's follow-up is made from their own records. What depends on the rest of the store, namely a source's as-of
+date and whether it records an event at all, is applied when the follow-up is read. Times are whole calendar days.
+"""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
+from itertools import accumulate
+
+from typing_extensions import TypedDict
+
+from ehr.encounter import Encounter, timestamp
+from ehr.terminology.trees import Terminology
+
+DEATH, READMISSION = "death", "readmission"
+CENSORED, OCCURRED, DIED_FIRST = 0, 1, 2
+# Kinds of key in the store's statistics. The amount of (AS_OF, source, "") is the source's as-of day number.
+EVENTS, NEXT, AS_OF = "events", "next_diagnoses", "as_of"
+RETURNED = ("returned", "", "")
+
+# [days, status]. A readmission that the as-of date may cut short has the day number of the discharge as a third item.
+Time = list[int]
+
+
+class FollowUp(TypedDict, total=False):
+    """What followed one encounter. It is plain JSON, and empty where nothing is known."""
+
+    stated: dict[str, Time]  # the record's own outcomes that are times to an event
+    derived: dict[str, Time]  # death and readmission, from the patient's dates
+    source: str  # of the derived times
+    recurring: list[str]  # the next encounter's diagnoses that the patient had before; absent if they did not return
+    new: list[str]  # and its other diagnoses
+
+
+def day_number(moment: str) -> int:
+    """The calendar day on which a date or time falls in its own zone."""
+    return date.fromisoformat(moment[:10]).toordinal()
+
+
+def has_died(records: Iterable[Encounter]) -> bool:
+    """Whether any of a patient's records says that they died, with a date or without."""
+    return any("death" in record or _died_during(record) or _states_death(record) for record in records)
+
+
+def _died_during(record: Encounter) -> bool:
+    return record.get("outcomes", {}).get("died") == 1
+
+
+def _states_death(record: Encounter) -> bool:
+    outcome = record.get("outcomes", {}).get(DEATH)
+    return outcome["event"] if isinstance(outcome, dict) else outcome is True
+
+
+def _last_day(record: Encounter) -> int | None:
+    """The last day on which this encounter shows the patient to have been seen."""
+    moment = record.get("end") or record.get("start")
+    return day_number(moment) if moment else None
+
+
+def _death_day(records: Sequence[Encounter]) -> int | None:
+    dates = [record["death"] for record in records if "death" in record]
+    dates = dates or [record["end"] for record in records if "end" in record and _died_during(record)]
+    return day_number(dates[-1]) if dates else None
+
+
+def _deaths(records: Sequence[Encounter], died: int | None) -> Iterator[Time | None]:
+    """A living patient is censored at their last contact, or at `followed_until` where that is later."""
+    alive = [day for day in map(_last_day, records) if day is not None]
+    alive += [day_number(record["followed_until"]) for record in records if "followed_until" in record]
+    last_alive = max(alive, default=0)
+    undated_death = died is None and has_died(records)
+    for record in records:
+        if "start" not in record or undated_death:
+            yield None
+        elif died is None:
+            yield [max(0, last_alive - day_number(record["start"])), CENSORED]
+        else:
+            days = died - day_number(record["start"])
+            # A day's grace covers time zones. An encounter later than that is paperwork, and has nothing to follow.
+            yield [max(0, days), OCCURRED] if days >= -1 else None
+
+
+def _readmissions(records: Sequence[Encounter], died: int | None, as_of: int | None) -> Iterator[Time | None]:
+    """From a live discharge to the next admission. A stay that ends inside another stay is not a discharge."""
+    stays = [record for record in records if record.get("kind") == "inpatient" and "start" in record]
+    stays.sort(key=lambda stay: timestamp(stay["start"]))
+    starts = [timestamp(stay["start"]) for stay in stays]
+    in_hospital_until = list(accumulate((timestamp(stay.get("end", stay["start"])) for stay in stays), max))
+    for record in records:
+        if record.get("kind") != "inpatient" or "start" not in record or "end" not in record or _died_during(record):
+            yield None
+            continue
+        end, discharged = timestamp(record["end"]), day_number(record["end"])
+        later = max(bisect_left(starts, end), bisect_right(starts, timestamp(record["start"])))
+        readmitted = day_number(stays[later]["start"]) if later < len(stays) else None
+        if (died is not None and died <= discharged) or in_hospital_until[later - 1] > end:
+            yield None
+        elif readmitted is not None and (died is None or readmitted <= died):
+            yield _after_discharge(discharged, readmitted, OCCURRED, as_of)
+        elif died is not None:
+            yield _after_discharge(discharged, died, DIED_FIRST, as_of)
+        else:
+            yield [0, CENSORED, discharged]
+
+
+def _after_discharge(discharged: int, day: int, status: int, as_of: int | None) -> Time:
+    time = [max(0, day - discharged), status]
+    return time if as_of is None or day <= as_of else [*time, discharged]
+
+
+def seen_by(time: Sequence[int], as_of: int) -> tuple[int, int] | None:
+    """A time as far as it is known on the source's as-of day, or None if its discharge is later than that.
+
+    >>> seen_by([0, CENSORED, 100], 130), seen_by([40, OCCURRED, 100], 130), seen_by([40, OCCURRED, 100], 140)
+    ((30, 0), (30, 0), (40, 1))
+    """
+    if len(time) == 2:
+        return time[0], time[1]
+    days, status, discharged = time
+    if as_of < discharged:
+        return None
+    return (days, status) if status != CENSORED and discharged + days <= as_of else (as_of - discharged, CENSORED)
+
+
+def stated_times(record: Encounter, death: Time | None = None) -> dict[str, Time]:
+    """The record's outcomes that are times to an event. Follow-up that ends with the patient's death is DIED_FIRST."""
+    outcomes = record.get("outcomes", {}).items()
+    times = {name: [math.ceil(o["days"]), int(o["event"])] for name, o in outcomes if isinstance(o, dict)}
+    death = times.get(DEATH, death)
+    if death and death[1] == OCCURRED:
+        for name, (days, status) in times.items():
+            if status == CENSORED and death[0] <= days:
+                times[name] = [death[0], DIED_FIRST]
+    return times
+
+
+def _is_within(inner: Encounter, outer: Encounter) -> bool:
+    if "start" not in inner or "end" not in outer:
+        return False
+    end = timestamp(outer["end"])
+    return timestamp(inner["start"]) < end and timestamp(inner.get("end", inner["start"])) <= end
+
+
+def _next_diagnoses(records: Sequence[Encounter], terminology: Terminology) -> Iterator[FollowUp]:
+    """The next encounter is the first later one that is not a part of this one, as a consultation is of a stay."""
+    first_seen: dict[str, int] = {}
+    for place, record in enumerate(records if len(records) > 1 else ()):
+        for code in record.get("diagnoses", ()):
+            first_seen.setdefault(terminology.levels(code).category, place)
+    for place, record in enumerate(records):
+        following = next((n for n in range(place + 1, len(records)) if not _is_within(records[n], record)), None)
+        if following is None:
+            yield {}
+            continue
+        codes = records[following].get("diagnoses", [])
+        new = [code for code in codes if first_seen[terminology.levels(code).category] == following]
+        yield {"recurring": sorted(set(codes).difference(new)), "new": sorted(new)}
+
+
+def follow_ups(
+    records: Sequence[Encounter], terminology: Terminology, sources: Sequence[str] = (), as_of: int | None = None
+) -> list[FollowUp]:
+    """What followed each of one patient's records, which are given oldest first.
+
+    `sources` names each record's source. `as_of` is the earliest of those sources' as-of days, where one is known.
+    An as-of day only advances, and a follow-up stays right when it does.
+    """
+    found = list(_next_diagnoses(records, terminology))
+    died = _death_day(records)
+    times = zip(_deaths(records, died), _readmissions(records, died, as_of), strict=True)
+    for place, (death, readmission) in enumerate(times):
+        if stated := stated_times(records[place], death):
+            found[place]["stated"] = stated
+        pairs = ((DEATH, death), (READMISSION, readmission))
+        if derived := {name: time for name, time in pairs if time and name not in stated}:
+            found[place]["derived"] = derived
+            found[place]["source"] = sources[place] if sources else ""
+    return found
+
+
+def next_categories(follow_up: FollowUp, terminology: Terminology) -> set[str]:
+    return {terminology.levels(code).category for code in (*follow_up["recurring"], *follow_up["new"])}
+
+
+def count(followed: Iterable[FollowUp], terminology: Terminology) -> Counter[tuple[str, str, str]]:
+    """Counts that add up over encounters, from which the curves and shares of a whole store follow.
+
+    An event's key is (EVENTS, name, form). The form is the time's numbers, then "@" and the source if it is derived.
+    """
+    keys: list[tuple[str, str, str]] = []
+    for follow_up in followed:
+        for name, time in follow_up.get("stated", {}).items():
+            keys.append((EVENTS, name, " ".join(map(str, time))))
+        for name, time in follow_up.get("derived", {}).items():
+            keys.append((EVENTS, name, f"{' '.join(map(str, time))}@{follow_up['source']}"))
+        if "new" in follow_up:
+            keys.append(RETURNED)
+            keys += [(NEXT, category, "") for category in next_categories(follow_up, terminology)]
+    return Counter(keys)
+
+
+def parse_form(form: str) -> tuple[tuple[int, ...], str | None]:
+    """The time in a key that `count` made, and its source, which is None for a stated time."""
+    numbers, derived, source = form.partition("@")
+    return tuple(map(int, numbers.split())), source if derived else None
