@@ -10,7 +10,7 @@ from app.api.access import AdminCall
 from app.api.guard import Guarded
 from app.indexing import background, reindex
 from app.query.schemas import NULL_IS_ABSENT
-from app.store import audit, jobs, models
+from app.store import audit, audit_search, jobs, models
 from app.store.paging import Page
 from ehr.encounter import STRICT, Name
 
@@ -60,7 +60,9 @@ def list_models(call: AdminCall, query: Annotated[Paging, Query()]) -> Page[mode
 
 
 @router.get("/audit")
-def search_audit_trail(call: AdminCall, query: Annotated[AuditSearch, Query()]) -> Page[audit.AuditItem]:
+def search_audit_trail(call: AdminCall, query: Annotated[AuditSearch, Query()]) -> Page[audit_search.AuditItem]:
     """Newest first."""
     call.event.target = query.patient_id
-    return audit.search(call.service.store.audit, query.limit, query.cursor, query.patient_id, query.actor)
+    audit.copy_pending(call.service.store)
+    wanted = audit_search.Wanted(query.patient_id, query.actor)
+    return audit_search.search(call.service.store.audit, wanted, query.limit, query.cursor)

@@ -77,7 +77,7 @@ def _event(request: Request, action: str) -> audit.Event:
 
 def _audited(call: Call, response: Response, flush: bool) -> Response:
     try:
-        audit.record(call.service.store.audit, call.event, flush)
+        audit.conclude(call.service.store, call.event, flush)
     except NearcaseError as error:  # no answer leaves without its record
         return problem(_explained(error))
     return response

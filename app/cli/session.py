@@ -37,10 +37,12 @@ def audited(command: str, target: object = None, settings: Settings | None = Non
     except BaseException as error:
         event.outcome = error.code if isinstance(error, NearcaseError) else "failed"
         with suppress(NearcaseError):  # the first cause is the one to report
-            audit.record(service.store.audit, event)
+            audit.conclude(service.store, event)
         raise
     else:
-        audit.record(service.store.audit, event)
+        audit.conclude(service.store, event)
+        with suppress(NearcaseError):  # a pending entry is safe where it is
+            audit.settle(service.store)
     finally:
         service.store.close()
 

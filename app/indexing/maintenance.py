@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from app.indexing import background, snapshots
 from app.indexing.serving import Follower
+from app.store import audit
 from ehr.errors import NearcaseError
 
 log = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ def maintain(follower: Follower, stop: threading.Event, warm_up: Callable[[Follo
     pause, model_id = INTERVAL, None
     while not stop.wait(pause):
         try:
+            audit.settle(follower.service.store)
             maintain_once(follower)
             if model_id != follower.serving().state.model_id:
                 model_id = warm_up(follower)

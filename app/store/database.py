@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
-from sqlalchemy import ClauseElement, ColumnElement, Connection, Engine, Table, TableValuedAlias, exc
+from sqlalchemy import ClauseElement, ColumnElement, Connection, Engine, Insert, Table, TableValuedAlias, exc
 
 from ehr.errors import NearcaseError
 
@@ -49,6 +49,18 @@ class Database(ABC):
     @abstractmethod
     def insert(self, connection: Connection, table: Table, rows: Sequence[tuple[Any, ...]]) -> None:
         """Inserts tuples of all the table's columns, by the driver's fastest way."""
+
+    @abstractmethod
+    def insert_new(self, table: Table) -> Insert:
+        """An INSERT that skips a row whose unique key is already there."""
+
+    @abstractmethod
+    def texts_in(self, column: ColumnElement[str]) -> TableValuedAlias:
+        """The JSON array of texts in a column, as a table with the column `value`."""
+
+    @abstractmethod
+    def inserts_ended(self, table: Table) -> bool:
+        """Waits briefly for the inserts under way. If they end, no row can later appear below the ids now seen."""
 
     @abstractmethod
     def try_lock(self, name: str) -> AbstractContextManager[bool]:

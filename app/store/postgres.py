@@ -1,5 +1,6 @@
 """The shared store: PostgreSQL, through psycopg."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -7,23 +8,33 @@ from typing import Any
 import psycopg
 from sqlalchemy import (
     ARRAY,
+    JSON,
     URL,
     BigInteger,
     ColumnElement,
     Connection,
+    Insert,
     Table,
     TableValuedAlias,
     any_,
     bindparam,
+    cast,
     create_engine,
     exc,
     func,
     select,
+    text,
 )
+from sqlalchemy.dialects.postgresql import insert
 
 from app.store.database import ENGINE_OPTIONS, Database
 from app.store.hashing import stable_key
 from index.postgres.libpq import CONNECTION
+
+_INSERTING = text(
+    "SELECT virtualtransaction FROM pg_locks JOIN pg_database ON pg_database.oid = database "
+    "WHERE datname = current_database() AND relation = to_regclass(:table) AND mode = 'RowExclusiveLock'"
+)
 
 
 class PostgreSQL(Database):
@@ -61,6 +72,23 @@ class PostgreSQL(Database):
         with cursor.copy(f"COPY {table.name} ({', '.join(table.c.keys())}) FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
+
+    def insert_new(self, table: Table) -> Insert:
+        return insert(table).on_conflict_do_nothing()
+
+    def texts_in(self, column: ColumnElement[str]) -> TableValuedAlias:
+        return func.json_array_elements_text(cast(column, JSON)).table_valued("value")
+
+    def inserts_ended(self, table: Table) -> bool:
+        """Ids come from a sequence, and commit out of order. A transaction locks the table before it takes one."""
+        with self.connected() as connection:
+            waiting = set(connection.scalars(_INSERTING, {"table": table.name}))
+            for _ in range(20):
+                if not waiting:
+                    break
+                time.sleep(0.01)
+                waiting &= set(connection.scalars(_INSERTING, {"table": table.name}))
+        return not waiting
 
     @contextmanager
     def try_lock(self, name: str) -> Iterator[bool]:

@@ -14,6 +14,7 @@ from sqlalchemy import (
     URL,
     ColumnElement,
     Connection,
+    Insert,
     Table,
     TableValuedAlias,
     bindparam,
@@ -23,6 +24,7 @@ from sqlalchemy import (
     func,
     select,
 )
+from sqlalchemy.dialects.sqlite import insert
 
 from app.store.database import ENGINE_OPTIONS, Database
 from ehr.errors import NearcaseError
@@ -73,6 +75,16 @@ class SQLite(Database):
         names = table.c.keys()
         sql = f"INSERT INTO {table.name} ({', '.join(names)}) VALUES ({', '.join('?' * len(names))})"
         connection.connection.cursor().executemany(sql, rows)
+
+    def insert_new(self, table: Table) -> Insert:
+        return insert(table).on_conflict_do_nothing()
+
+    def texts_in(self, column: ColumnElement[str]) -> TableValuedAlias:
+        return func.json_each(column).table_valued("value")
+
+    def inserts_ended(self, table: Table) -> bool:
+        """SQLite has one writer at a time, so ids commit in order."""
+        return True
 
     @contextmanager
     def try_lock(self, name: str) -> Iterator[bool]:

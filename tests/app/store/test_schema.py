@@ -2,6 +2,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 
+from app.store.audit_tables import IN_TRAIL_FILE
 from app.store.hashing import stable_key
 from app.store.opening import open_store
 from app.store.tables import metadata
@@ -13,11 +14,7 @@ def test_the_migrations_make_the_schema_that_the_code_expects(empty):
     for database in (store.records, store.audit):
 
         def in_this_file(item, name, kind, *_, database=database):
-            return (
-                kind != "table"
-                or not database.embedded
-                or (name in ("audit", "used_tokens")) == (database is store.audit)
-            )
+            return kind != "table" or not database.embedded or (name in IN_TRAIL_FILE) == (database is store.audit)
 
         with database.connected() as connection:
             context = MigrationContext.configure(connection, opts={"include_object": in_this_file})
