@@ -35,6 +35,7 @@ class Sheet:
     header: list[str]
     header_line: int
     source: Callable[[], Rows]
+    quoted: bool = True
 
     def place(self, line: int) -> str:
         where = f"{self.path}, sheet {self.name}" if self.name else self.path
@@ -157,4 +158,4 @@ def sheets(path: Path, wanted: Collection[str]) -> list[Sheet]:
     mark = max(headers, key=lambda mark: headers[mark][0])
     _, line, header = headers[mark]
     quoted = not (mark == "\t" and "concept_code" in map(column_key, header) and not head(path).startswith('"'))
-    return [Sheet(path, None, mark, header, line, partial(_delimited, path, mark, quoted))]
+    return [Sheet(path, None, mark, header, line, partial(_delimited, path, mark, quoted), quoted)]
