@@ -18,6 +18,7 @@ from ehr.terminology.drugs import treatment
 from ehr.terminology.trees import Terminology
 
 _MAX_CAUSES = 200
+_MAX_EXAMPLES = 20
 _YEAR = 365 * 86_400
 
 
@@ -29,6 +30,8 @@ class ReadOptions:
     skip_invalid: bool = False
     window_hours: float | None = 24  # None is the whole stay
     identifier_system: str | None = None
+    schema: str | None = None  # of an OMOP database
+    as_of: str | None = None  # the day up to which the source's encounters are complete
 
 
 def _counted(count: int, noun: str) -> str:
@@ -43,6 +46,8 @@ class Summary:
         self.encounters = 0
         self.codes: Counter[str] = Counter()
         self.left_out: Counter[str] = Counter()
+        self.examples: dict[str, list[str]] = {}  # some of the codes or titles that each cause left out
+        self.warnings: list[str] = []
         self.titles: dict[str, str] = {}
         self._observations = 0
         self._latest = -math.inf
@@ -63,10 +68,18 @@ class Summary:
         """The export's last moment. Dates far in the future were shifted for each patient, and do not show it."""
         return math.inf if self._latest > time.time() + _YEAR else self._latest
 
-    def leave_out(self, cause: str, count: int = 1) -> None:
-        if count:
-            listed = cause in self.left_out or len(self.left_out) < _MAX_CAUSES
-            self.left_out[cause if listed else "rows with other causes"] += count
+    def leave_out(self, cause: str, count: int = 1, name: str | None = None) -> None:
+        if not count:
+            return
+        if cause not in self.left_out and len(self.left_out) >= _MAX_CAUSES:
+            cause = "rows with other causes"
+        self.left_out[cause] += count
+        if name and name not in (names := self.examples.setdefault(cause, [])) and len(names) < _MAX_EXAMPLES:
+            names.append(name)
+
+    def warn(self, text: str) -> None:
+        if text not in self.warnings and len(self.warnings) < _MAX_EXAMPLES:
+            self.warnings.append(text)
 
     def lines(self) -> list[str]:
         systems: Counter[str] = Counter()
@@ -82,7 +95,8 @@ class Summary:
         if self._observations:
             lines.append(f"Observations: {self._observations:,}")
         lines.append("Left out:" if self.left_out else "Left out: nothing")
-        return lines + [f"  {cause}: {count:,}" for cause, count in self.left_out.most_common()]
+        lines += [f"  {cause}: {count:,}" for cause, count in self.left_out.most_common()]
+        return lines + [f"Warning: {text}" for text in self.warnings]
 
 
 class BadValue(NearcaseError):
@@ -106,6 +120,7 @@ class Reading:
     options: ReadOptions
     summary: Summary
     terminology: Terminology
+    named: frozenset[Path] = frozenset()  # the paths that the user gave. Other files were only found in a folder.
 
     def reject(self, error: NearcaseError, place: str) -> None:
         """Stops at a bad row, or counts it if the user asked to skip those."""

@@ -94,8 +94,8 @@ def _records(paths: Sequence[Path], reading: Reading) -> Iterator[tuple[Record, 
                 by_format[found].append(path)
             else:
                 leave_out(_UNREAD)
-    if options.mapping and not by_format["table"]:
-        raise NearcaseError("invalid_input", "A mapping describes tables, and none of these files is one")
+    if options.mapping and not (by_format["table"] or by_format["fhir"]):
+        raise NearcaseError("invalid_input", "A mapping describes tables or FHIR, and none of these files is either")
     for path in by_format["jsonl"]:
         yield from read_jsonl(path, reading)
     if by_format["fhir"]:
@@ -119,7 +119,7 @@ def read(
             )
             raise NearcaseError("unreadable_file", f"{path}: {cause}")
     summary.terminology = terminology
-    yield from _records(paths, Reading(options, summary, terminology))
+    yield from _records(paths, Reading(options, summary, terminology, frozenset(paths)))
     if not summary.encounters:
         causes = "".join(f"\n  Left out: {cause}: {count:,}" for cause, count in summary.left_out.most_common(5))
         raise NearcaseError("no_encounters", f"{', '.join(map(str, paths[:5]))}: No encounters found{causes}")

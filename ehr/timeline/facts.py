@@ -52,6 +52,7 @@ class Visit(NamedTuple):
     aliases: Sequence[str] = ()
     fields: Mapping[str, Any] | None = None  # stated as they are: age, sex, sequence, diagnoses_ranked, outcomes, tags
     ongoing: bool = False  # the source says that it is in progress. Any `end` is then only expected.
+    duration: float | None = None  # seconds, where the source has no dates
 
 
 class Fact(NamedTuple):
@@ -60,7 +61,7 @@ class Fact(NamedTuple):
     | Role | Meaning |
     |---|---|
     | `event` | It belongs to one visit. |
-    | `problem` | A condition on the problem list. It also holds at every visit from `time` to `until`. |
+    | `problem` | On the problem list, or in a table of patients. It holds at every visit from `time` to `until`. |
     | `resolved` | A condition that has ended, at `until` if that is known. Until then it holds as a problem does. |
     | `reason` | The reason for a visit, which is its diagnosis only if it has no other. |
     | `home` | A drug that the patient reports taking. It is history, and no treatment given here. |
@@ -79,6 +80,7 @@ class Fact(NamedTuple):
     role: Role = "event"
     until: str | None = None
     ref: str | None = None
+    offset: float | None = None  # seconds from its visit's start, in place of `time`
 
 
 Item = Person | Visit | Fact

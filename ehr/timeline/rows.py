@@ -42,6 +42,7 @@ class Table(NamedTuple):
     name: str
     frame: "pl.DataFrame"
     export: str = ""  # as in `Unit`: of two exports in one load, the later replaces the earlier
+    whole: bool = False  # a later export replaces all of a patient's rows of this table
 
 
 class Term(NamedTuple):
@@ -120,7 +121,7 @@ def by_patient(table: Table, terms: Terms) -> Iterator[tuple[str, NDArray[np.voi
     of_visit = _hashes([f"{table.name}\0{name}" for name in names])[pair]
     of_visit += np.where(array["visit"] == 0, array["time"], 0).astype(np.uint64)
     of_id = _hashes([table.name]) + frame["id"].fill_null(0).to_numpy().astype(np.uint64)
-    array["key"] = np.where(frame["id"].is_null().to_numpy(), of_visit, of_id)
+    array["key"] = _hashes([table.name]) if table.whole else np.where(frame["id"].is_null(), of_visit, of_id)
 
     patients = patient_of[pair]
     if (np.diff(patients.astype(np.int64)) < 0).any():
