@@ -23,6 +23,7 @@ EVENTS, NEXT, AS_OF = "events", "next_diagnoses", "as_of"
 RETURNED = ("returned", "", "")
 
 # [days, status]. A readmission that the as-of date may cut short has the day number of the discharge as a third item.
+# If it is also CENSORED, nothing has happened since the discharge, and its days run to the as-of date.
 Time = list[int]
 
 
@@ -110,20 +111,6 @@ def _readmissions(records: Sequence[Encounter], died: int | None, as_of: int | N
 def _after_discharge(discharged: int, day: int, status: int, as_of: int | None) -> Time:
     time = [max(0, day - discharged), status]
     return time if as_of is None or day <= as_of else [*time, discharged]
-
-
-def seen_by(time: Sequence[int], as_of: int) -> tuple[int, int] | None:
-    """A time as far as it is known on the source's as-of day, or None if its discharge is later than that.
-
-    >>> seen_by([0, CENSORED, 100], 130), seen_by([40, OCCURRED, 100], 130), seen_by([40, OCCURRED, 100], 140)
-    ((30, 0), (30, 0), (40, 1))
-    """
-    if len(time) == 2:
-        return time[0], time[1]
-    days, status, discharged = time
-    if as_of < discharged:
-        return None
-    return (days, status) if status != CENSORED and discharged + days <= as_of else (as_of - discharged, CENSORED)
 
 
 def stated_times(record: Encounter, death: Time | None = None) -> dict[str, Time]:

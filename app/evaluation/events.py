@@ -1,0 +1,178 @@
+"""Whether cohorts foretell death, readmission and other events, scored with regard for censoring."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import TypedDict
+
+from app.evaluation.comparison import Compared, compare
+from app.indexing.followed import Followed, latest_day
+from ehr.encounter import Record
+from ehr.follow_up import AS_OF, CENSORED, OCCURRED, FollowUp, count, day_number, follow_ups
+from ehr.terminology.trees import Terminology
+from model.calibration import BINS, calibration_error
+from model.metrics import Numbers, Rankings, Score, skill
+from model.prediction.history import by_patient
+from model.survival import Integers, incidence
+
+HORIZONS = (30, 180, 365, 1825)
+MAX_EVENTS = 20
+MIN_CASES = 5  # a horizon is scored where this many queries had the event by then, and as many did not
+
+
+class HorizonReport(TypedDict):
+    """`observed` is the queries' own risk, and `bias` is the mean of their cohorts' risks less that."""
+
+    days: int
+    known: int  # queries that were not censored before this day
+    skill: Compared
+    auc: float
+    calibration_error: float
+    calibration: list[dict[str, float]]
+    predicted: float
+    observed: float
+    bias: float
+
+
+class EventReport(TypedDict):
+    """`skill` is the Brier skill over all the horizons together, and it decides `informative`."""
+
+    queries: int
+    informative: bool
+    skill: Compared
+    at: list[HorizonReport]
+
+
+class Truth(NamedTuple):
+    """For each query: whether it had the event by the horizon, and its weight, which is 0 where that is unknown."""
+
+    happened: NDArray[np.bool_]
+    weights: Numbers
+
+
+def followed_among(records: Sequence[Record], terminology: Terminology) -> tuple[dict[str, FollowUp], Followed]:
+    """Each record's follow-up by its encounter id, and all of them together, as if the records were one source."""
+    days = [day_number(moment) for record in records if (moment := record.get("end") or record.get("start"))]
+    as_of = latest_day(np.array(days, np.int64))
+    found = {
+        record["encounter_id"]: follow_up
+        for patient in by_patient(records)
+        for record, follow_up in zip(patient, follow_ups(patient, terminology, as_of=as_of), strict=True)
+    }
+    return found, Followed().updated([*count(found.values(), terminology).items(), ((AS_OF, "", ""), as_of)])
+
+
+def score_events(
+    stored: Sequence[Record],
+    tested: Sequence[Record],
+    queries: Sequence[Record],
+    cohorts: Mapping[str, Rankings],
+    terminology: Terminology,
+) -> dict[str, EventReport]:
+    """`tested` has every record of the queries' patients. `cohorts` has, for "model" and then for each baseline, each
+    query's cohort as rows of `stored`.
+    """
+    if not any(map(has_times, queries)):
+        return {}
+    stored_follow_ups, store = followed_among(stored, terminology)
+    tested_follow_ups, test = followed_among(tested, terminology)
+    past = store.times([stored_follow_ups[record["encounter_id"]] for record in stored])
+    actual = test.times([tested_follow_ups[query["encounter_id"]] for query in queries])
+    reports = {}
+    for name in sorted(sorted(past.keys() & actual.keys()), key=lambda name: -actual[name].size)[:MAX_EVENTS]:
+        days, status, places = actual[name]
+        own = {method: [found[place] for place in places] for method, found in cohorts.items()}
+        patients = [queries[place]["patient_id"] for place in places]
+        if report := _score_event(past[name], len(stored), days, status, own, patients):
+            reports[name] = report
+    return reports
+
+
+def has_times(record: Record) -> bool:
+    """Whether anything that followed this encounter could be timed."""
+    return "start" in record or any(isinstance(outcome, dict) for outcome in record.get("outcomes", {}).values())
+
+
+def _score_event(
+    past: Integers, stored: int, days: Integers, status: Integers, cohorts: Mapping[str, Rankings], patients: list[str]
+) -> EventReport | None:
+    overall = incidence(past[0], past[1])
+    truths = {day: truth_by(day, days, status) for day in HORIZONS}
+    base = {day: risk for day in HORIZONS if (risk := overall.risk_by(day)) is not None and _has_cases(truths[day])}
+    if not base:
+        return None
+    forecasts = {method: _forecasts(past, stored, found, base) for method, found in cohorts.items()}
+    forecasts["overall"] = np.tile(list(base.values()), (len(days), 1))
+    happened, weights = (np.stack(part, 1) for part in zip(*(truths[day] for day in base), strict=True))
+    errors = {method: weights * (risks - happened) ** 2 for method, risks in forecasts.items()}  # queries x horizons
+    scores: dict[str, dict[str, Score]] = {
+        method: {"all": skill(error.sum(1), errors["overall"].sum(1))}
+        | {str(day): skill(error[:, n], errors["overall"][:, n]) for n, day in enumerate(base)}
+        for method, error in errors.items()
+    }
+    compared = compare(scores, patients)
+    return {
+        "queries": len(days),
+        "informative": compared["all"]["against"]["overall"]["result"] == "better",
+        "skill": compared["all"],
+        "at": [_horizon(day, forecasts["model"][:, n], truths[day], compared[str(day)]) for n, day in enumerate(base)],
+    }
+
+
+def truth_by(horizon: int, days: Integers, status: Integers) -> Truth:
+    """A query whose fate is known also stands for those that were censored: it weighs 1 / P(still followed by then)."""
+    censored = status == CENSORED
+    # On the scale of half days, a day's events come before its censoring, as they do in the estimate of the risk.
+    censoring = incidence(2 * days + censored, np.where(censored, OCCURRED, CENSORED))
+    lost = np.array([0, *censoring.risk])[np.searchsorted(censoring.days, 2 * np.minimum(days, horizon), "right")]
+    known = ~censored | (days >= horizon)
+    return Truth((status == OCCURRED) & (days <= horizon), known / (1 - lost))
+
+
+def _has_cases(truth: Truth) -> bool:
+    return bool(min(truth.happened.sum(), (~truth.happened & (truth.weights > 0)).sum()) >= MIN_CASES)
+
+
+def _forecasts(past: Integers, stored: int, cohorts: Rankings, overall: Mapping[int, float]) -> Numbers:
+    """Queries x horizons. Where a cohort gives no risk, its reader is left with the overall one."""
+    times = np.full((2, stored), -1)
+    times[:, past[2]] = past[:2]
+    forecasts = np.tile(list(overall.values()), (len(cohorts), 1))
+    for query, rows in enumerate(cohorts):
+        days, status = times[:, np.asarray(rows, int)]
+        if (timed := days >= 0).any():
+            own = incidence(days[timed], status[timed])
+            forecasts[query] = [base if (risk := own.risk_by(day)) is None else risk for day, base in overall.items()]
+    return forecasts
+
+
+def auc(risks: Numbers, truth: Truth) -> float:
+    """The weighted chance that a query with the event was given a higher risk than one without. A tie counts half."""
+    level = np.unique(risks, return_inverse=True)[1]
+    cases, others = (np.bincount(level, truth.weights * side) for side in (truth.happened, ~truth.happened))
+    return float(cases @ (others.cumsum() - others / 2) / (cases.sum() * others.sum()))
+
+
+def _reliability(risks: Numbers, truth: Truth) -> list[dict[str, float]]:
+    """For each tenth of the scale of risk: the queries' weight, their mean risk, and the share that had the event."""
+    tenth = np.minimum(risks * BINS, BINS - 1).astype(int)
+    sums = (np.bincount(tenth, truth.weights * values).tolist() for values in (1, risks, truth.happened))
+    return [{"n": n, "predicted": risk / n, "observed": had / n} for n, risk, had in zip(*sums, strict=True) if n]
+
+
+def _horizon(day: int, risks: Numbers, truth: Truth, compared: Compared) -> HorizonReport:
+    bins = _reliability(risks, truth)
+    predicted, observed = float(risks.mean()), float(np.average(truth.happened, weights=truth.weights))
+    return {
+        "days": day,
+        "known": int(np.count_nonzero(truth.weights)),
+        "skill": compared,
+        "auc": auc(risks, truth),
+        "calibration_error": calibration_error(bins),
+        "calibration": bins,
+        "predicted": predicted,
+        "observed": observed,
+        "bias": predicted - observed,
+    }

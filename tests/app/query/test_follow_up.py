@@ -1,0 +1,74 @@
+from collections import Counter
+
+import pytest
+
+from app.indexing.followed import Followed
+from app.query.follow_up import summarize
+from ehr.follow_up import AS_OF, count, day_number, follow_ups
+from ehr.terminology.trees import Terminology
+
+TERMS = Terminology()
+
+
+def stay(start, end, **fields):
+    return {"kind": "inpatient", "start": start, "end": end, **fields}
+
+
+def values(patients, source="", as_of=None):
+    day = as_of and day_number(as_of)
+    return [each for own in patients for each in follow_ups(own, TERMS, [source] * len(own), day)]
+
+
+def summary(cohort, stored, as_of=None, horizons=(30, 365)):
+    amounts = count(stored, TERMS) + Counter({(AS_OF, "", ""): day_number(as_of) if as_of else 0})
+    found = summarize(cohort, Followed().updated(amounts.items()), amounts, TERMS, {"death": True}, horizons)
+    return {event["name"]: event for event in found["events"]} | {"next": found["next"]}
+
+
+def test_an_event_that_the_source_never_records_is_not_shown():
+    quiet = values([[stay("2024-01-01", "2024-01-05")], [stay("2023-01-01", "2023-01-05")]], "clinic")
+    assert list(summary(quiet, quiet)) == ["next"]
+    ward = values([[stay("2024-01-01", "2024-01-03", death="2024-01-03")], [stay("2024-01-01", "2024-01-09")]], "ward")
+    death = summary(quiet + ward, quiet + ward, horizons=[5])["death"]
+    assert (death["n"], death["at"][0]["risk"], death["at"][0]["overall"]) == (2, 0.5, 0.5)
+
+
+def test_deaths_on_the_wards_alone_give_no_mortality_at_a_year():
+    patients = [[stay("2020-01-01", f"2020-01-{10 + n}", outcomes={"died": n == 0})] for n in range(10)]
+    stored = values(patients)
+    death = summary(stored, stored, "2024-01-01")["death"]
+    assert (death["curve"], death["until"], death["informative"]) == ([(0, 0), (9, pytest.approx(0.1))], 18, True)
+    assert death["at"][1] == {"days": 365, "risk": None, "interval": None, "at_risk": 0, "overall": None}
+    assert death["overall_curve"][-1] == (18, pytest.approx(0.1))
+
+
+def test_readmission_is_followed_up_to_the_as_of_date_with_no_value_changing():
+    patients = [
+        [stay("2024-01-01", "2024-01-02"), {"kind": "inpatient", "start": "2024-01-12"}],
+        [stay("2024-01-01", "2024-01-02"), {"kind": "inpatient", "start": "2024-01-27"}],
+        [stay("2024-01-01", "2024-01-02", death="2024-01-07")],
+        [stay("2024-01-01", "2024-01-02")],
+    ]
+    stored = values(patients, as_of="2024-01-22")
+    early = summary(stored, stored, "2024-01-22", [20, 30])["readmission"]
+    assert [(at["risk"], at["overall"], at["at_risk"]) for at in early["at"]] == [(0.25, 0.25, 2), (None, None, 0)]
+    late = summary(stored, stored, "2024-03-01", [20, 30])["readmission"]
+    assert [(at["risk"], at["overall"], at["at_risk"]) for at in late["at"]] == [(0.25, 0.25, 2), (0.5, 0.5, 1)]
+
+
+def test_counts_that_arrive_and_leave_in_steps_give_the_same_curve():
+    stored = values([[{"outcomes": {"dialysis": {"event": n % 3 > 0, "days": n % 7}}}] for n in range(30)])
+    before, after = count(stored[:20], TERMS), count(stored[15:], TERMS)
+    stepped = Followed().updated(before.items()).updated((key, after[key]) for key in before | after)
+    assert stepped.overall("dialysis") == Followed().updated(after.items()).overall("dialysis")
+    assert stepped.updated((key, 0) for key in after).overall("dialysis") is None
+
+
+def test_next_diagnoses_are_shares_of_those_who_returned():
+    failure, kidney = {"diagnoses": ["icd10cm:I50.9"]}, {"diagnoses": ["icd10cm:N18.4"]}
+    stored = values([[failure, failure], [kidney, failure], [failure], [failure, kidney], [kidney, kidney]])
+    found = summary([stored[0], stored[2], stored[4]], stored)["next"]
+    assert found["n"] == 2
+    assert found["diagnoses"] == [
+        {"code": "icd10cm:I50", "title": "Heart failure", "count": 2, "new": 1, "share": 1, "overall": 0.5}
+    ]
