@@ -18,9 +18,8 @@ def normalize(code: str) -> str:
     ('icd10cm:I50.23', 'icd9cm:E849.7', 'icd9cm:004.2')
     """
     parts = _CODE.fullmatch(code)
-    # Real exports hold a local code that is blank, which is a code like any other. A blank ICD or ATC code is not.
-    if not parts or (not parts[2] and parts[1].lower() in _IN_CAPITALS):
-        raise ValueError("A code needs its system and is written system:code, such as icd10cm:I50.23 or icd9cm:428.0")
+    if not parts or not parts[2]:
+        raise ValueError("A code is written system:code, with both parts, such as icd10cm:I50.23 or icd9cm:428.0")
     system, value = parts[1].lower(), parts[2].rstrip()
     if system in _IN_CAPITALS:
         value = value.upper()

@@ -2,14 +2,16 @@
 
 import copy
 import csv
-import gzip
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
-from importlib.resources import files
 from typing import NamedTuple
 
+from ehr.terminology import gems, procedures, shipped
 from ehr.terminology.codes import ICD, system_of
 
+# A model saves the edition that it was trained with, so a released edition's tables and rules never change.
+# 1 has the ICD diagnosis trees and ATC. 2 adds the GEMs, the procedure trees, the drug table and the analytes' names.
+EDITION = 2
 ATC_LENGTHS = (1, 3, 4, 5, 7)
 _CACHED = 1 << 17
 
@@ -31,7 +33,7 @@ class Levels(NamedTuple):
 def built_in(system: str) -> dict[str, Concept]:
     """The shipped tree of one of `ICD`'s systems. The WHO's ICD-10 is ICD-10-CM's down to the category."""
     source = "icd10cm" if system == "icd10" else system
-    table = gzip.decompress((files("ehr.terminology") / "data" / f"{source}.csv.gz").read_bytes()).decode()
+    table = shipped.text(f"{source}.csv.gz")
     rows = csv.reader(table.replace(f"{source}:", f"{system}:").splitlines()[1:])
     return {
         code: Concept(code, title, parent or None)
@@ -70,8 +72,11 @@ def _built_in_parent(code: str) -> str | None:
 class Terminology:
     """An immutable view of the built-in trees under the user's concepts."""
 
-    def __init__(self, added: Iterable[Concept] = ()) -> None:
+    def __init__(self, added: Iterable[Concept] = (), edition: int = EDITION) -> None:
         self.added = {concept.code: concept for concept in added}
+        self.edition = edition
+        self.translate = lru_cache(_CACHED)(self._translate)
+        self.targets = lru_cache(1 << 10)(self._targets)
         self.lineage = lru_cache(_CACHED)(self._lineage)
         self.levels = lru_cache(_CACHED)(self._levels)
         self.drug_class = lru_cache(_CACHED)(self._drug_class)
@@ -87,6 +92,8 @@ class Terminology:
         system = system_of(code)
         if system == "atc":
             return len(code) - len("atc:") in ATC_LENGTHS
+        if self._is_procedure(code) and procedures.title(procedures.undotted(code)):
+            return True
         listed = self.levels(code).category if system == "icd10" else code
         return code in self.added or (system in ICD and listed in built_in(system))
 
@@ -96,12 +103,30 @@ class Terminology:
         while (concept := self.added.get(code)) and concept.maps_to and concept.maps_to not in seen:
             code = concept.maps_to
             seen.add(code)
-        return code
+        return procedures.undotted(code) if self._is_procedure(code) else code
+
+    def _is_procedure(self, code: str) -> bool:
+        return self.edition > 1 and system_of(code) in procedures.LENGTHS
+
+    def _translate(self, code: str, system: str) -> str | None:
+        """The code as one node of an ICD system: its single target, or its targets' common ancestor.
+
+        A code that is already in the system stays as it is. None means that it has no counterpart there.
+        """
+        line = self.lineage(code)
+        return gems.translate(line, system) if self.edition > 1 or system_of(line[0]) == system else None
+
+    def _targets(self, code: str, system: str) -> tuple[str, ...]:
+        """Every code of an ICD system to which this code, or one under it, maps in either direction of the GEMs."""
+        line = self.lineage(code)
+        return gems.targets(line, system) if self.edition > 1 or system_of(line[0]) == system else ()
 
     def _title(self, code: str) -> str | None:
         system = system_of(code)
         concepts = (self.added.get(code), built_in(system).get(code) if system in ICD else None)
-        return next((concept.title for concept in concepts if concept and concept.title), None)
+        if title := next((concept.title for concept in concepts if concept and concept.title), None):
+            return title
+        return procedures.title(procedures.undotted(code)) if self._is_procedure(code) else None
 
     def _lineage(self, code: str) -> tuple[str, ...]:
         """The standard code, then its ancestors up to the chapter."""
@@ -109,7 +134,8 @@ class Terminology:
         node: str | None = code
         while node and (node := self.standard(node)) not in line:  # a user's table may hold a cycle
             line.append(node)
-            node = _built_in_parent(node) or (self.added[node].parent if node in self.added else None)
+            parent = procedures.parent(node) if self._is_procedure(node) else _built_in_parent(node)
+            node = parent or (self.added[node].parent if node in self.added else None)
         return tuple(line)
 
     def _levels(self, code: str) -> Levels:

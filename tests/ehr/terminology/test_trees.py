@@ -26,7 +26,7 @@ def test_spelling(given_as, written):
     assert normalize(given_as) == written
 
 
-@pytest.mark.parametrize("code", ["V10", "E850", ":V10", "icd9cm:", "icd9cm: "])
+@pytest.mark.parametrize("code", ["V10", "E850", ":V10", "icd9cm:", "icd9cm: ", "multum:"])
 def test_a_code_needs_its_system(code):
     with pytest.raises(ValueError, match="system"):
         normalize(code)
