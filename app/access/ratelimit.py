@@ -1,4 +1,4 @@
-"""Rate limits, shared through Redis where there is one. Redis is given names of keys and addresses, and no more."""
+"""Rate limits, shared through Redis where there is one. It gets keys' names, addresses and hashes of people."""
 
 import logging
 import math

@@ -8,12 +8,14 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 from typing_extensions import TypedDict
 
+from app.api import sign_in
 from app.api.access import Access, Call
 from app.api.guard import Guarded
 from app.api.problems import MEDIA_TYPE
 from app.cds import trust
 from app.cds.config import read_config
 from app.cds.prefetch import HookCall
+from app.cds.searches import SEARCHES
 from app.cds.services import SERVICES, Cards, HookService
 from app.settings import Settings
 from app.store import tokens
@@ -58,7 +60,7 @@ def _offer(service: HookService) -> Offer:
         "hook": "patient-view",
         "title": service.title,
         "description": service.description,
-        "prefetch": service.templates,
+        "prefetch": {key: search.template for key, search in SEARCHES.items()},
         "usageRequirements": "Needs FHIR R4, a signed JWT, and every prefetch key. It never calls the FHIR server.",
     }
 
@@ -101,6 +103,7 @@ class _ForBrowsers:
 
 
 def configure(app: FastAPI, settings: Settings) -> None:
+    sign_in.configure(app, settings)
     app.state.cds = config = read_config(settings.cds_config)
     if config.origins:
         app.add_middleware(_ForBrowsers, origins=config.origins)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request
 from fastapi.responses import FileResponse
 from starlette.routing import Mount
 from starlette.staticfiles import StaticFiles
@@ -11,18 +11,16 @@ WEB = Path(__file__).parents[1] / "web"
 # With no Trusted Types policy allowed, the browser refuses to parse any string as markup or script.
 POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
-    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
+    "form-action 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 )
-HEADERS = {
-    "Content-Security-Policy": POLICY,
-    "Referrer-Policy": "no-referrer",
-    "Cross-Origin-Opener-Policy": "same-origin",
-}
+HEADERS = {"Referrer-Policy": "no-referrer", "Cross-Origin-Opener-Policy": "same-origin"}
 
 router = APIRouter()
 router.routes.append(Mount("/assets", StaticFiles(directory=WEB / "assets")))
 
 
 @router.get("/", include_in_schema=False)
-async def page() -> FileResponse:
-    return FileResponse(WEB / "index.html", headers=HEADERS)
+async def page(request: Request) -> FileResponse:
+    framers = " ".join(request.app.state.sessions.config.frame_origins) or "'none'"
+    policy = {"Content-Security-Policy": f"{POLICY}; frame-ancestors {framers}"}
+    return FileResponse(WEB / "index.html", headers=HEADERS | policy)

@@ -3,26 +3,16 @@
 import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, NotRequired
 
-from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
-from jwt import PyJWK, PyJWTError
 from pydantic import Field, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
+from app.access import jwks
 from ehr.encounter import STRICT, Name, Text, parse_json, validate
 from ehr.errors import NearcaseError
 from ehr.readers.reading import ReadOptions
 
-# By a key's curve, or else by its type. There is neither `none` nor an HMAC, which the specification forbids.
-ALGORITHMS = {
-    "P-256": ["ES256"],
-    "P-384": ["ES384"],
-    "P-521": ["ES512"],
-    "Ed25519": ["EdDSA"],
-    "RSA": ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512"],
-}
-MIN_RSA_BITS = 2048
 _ORIGIN = r"^https?://[^/?#*\s]+"
 
 
@@ -41,13 +31,9 @@ class _File(TypedDict):
     issuers: list[_IssuerTable]
 
 
-class _KeySet(TypedDict):
-    keys: list[dict[str, Any]]
-
-
 @dataclass(frozen=True)
 class Issuer:
-    keys: dict[tuple[str, str], PyJWK]  # by `kid` and `alg`
+    keys: jwks.Keys
     reading: ReadOptions  # how this EHR's patients are named in the store
 
 
@@ -62,28 +48,12 @@ def _fault(detail: str) -> NearcaseError:
     return NearcaseError("bad_setting", detail)
 
 
-def _verifiers(jwk: dict[str, Any]) -> dict[tuple[str, str], PyJWK]:
-    kid = jwk.get("kid")
-    if not isinstance(kid, str):
-        raise _fault("Every key needs a `kid`")
-    if "d" in jwk or "k" in jwk:
-        raise _fault(f"The key {kid} is a secret. Give only the EHR's public keys")
-    algorithms = [it for it in ALGORITHMS.get(str(jwk.get("crv", jwk.get("kty"))), ()) if jwk.get("alg", it) == it]
-    if not algorithms:
-        raise _fault(f"The key {kid} is of no supported kind: {', '.join(ALGORITHMS)}")
+def _keys(path: Path) -> jwks.Keys:
     try:
-        keys = {(kid, algorithm): PyJWK(jwk, algorithm) for algorithm in algorithms}
-    except PyJWTError:
-        raise _fault(f"The key {kid} is not a valid JWK") from None
-    if isinstance(key := keys[kid, algorithms[0]].key, RSAPublicKey) and key.key_size < MIN_RSA_BITS:
-        raise _fault(f"The key {kid} has fewer than {MIN_RSA_BITS} bits")
-    return keys
-
-
-def _keys(path: Path) -> dict[tuple[str, str], PyJWK]:
-    try:
-        listed = validate(TypeAdapter(_KeySet), parse_json(path.read_bytes()))["keys"]
-        signing = [_verifiers(jwk) for jwk in listed if jwk.get("use", "sig") == "sig"]
+        listed = jwks.signing_keys(validate(TypeAdapter(jwks.KeySet), parse_json(path.read_bytes())))
+        if not all(isinstance(jwk.get("kid"), str) for jwk in listed):
+            raise _fault("Every key needs a `kid`")
+        signing = list(map(jwks.verifiers, listed))
         keys = {name: key for verifiers in signing for name, key in verifiers.items()}
         if not keys or len(keys) < sum(map(len, signing)):
             raise _fault("Expected at least one signing key, each with a `kid` of its own")

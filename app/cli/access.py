@@ -10,6 +10,7 @@ KeyName = Annotated[str, typer.Argument(help="The name under which the audit tra
 
 
 class Scope(StrEnum):
+    summary = "summary"
     query = "query"
     write = "write"
     admin = "admin"
@@ -18,15 +19,15 @@ class Scope(StrEnum):
 @keys.command()
 def create(
     name: KeyName,
-    scope: Annotated[list[Scope], typer.Option(help="May repeat. admin includes the others.")],
+    scope: Annotated[list[Scope], typer.Option(help="May repeat. query includes summary, and admin includes all.")],
     rate: Annotated[str | None, typer.Option(help="Such as 100/minute. There is no limit unless set.")] = None,
 ) -> None:
     """Print a new key. It cannot be shown again."""
     from app.cli.session import audited
     from app.store import keys
 
-    with audited("keys create", name) as (service, _):
-        secret = keys.create(service.database, name, scope, rate)
+    with audited("keys create", name) as (service, event):
+        secret = keys.create(service.database, name, scope, rate, event)
     print(secret)
 
 
@@ -51,6 +52,6 @@ def revoke(name: KeyName) -> None:
     from app.cli.session import audited
     from app.store import keys
 
-    with audited("keys revoke", name) as (service, _):
-        keys.revoke(service.database, name)
+    with audited("keys revoke", name) as (service, event):
+        keys.revoke(service.database, name, event)
     print(f"Revoked {name}.")

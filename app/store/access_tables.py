@@ -1,6 +1,6 @@
 """The tables that say who may call."""
 
-from sqlalchemy import Column, Double, Table, Text
+from sqlalchemy import BigInteger, Column, Double, Table, Text
 
 from app.store.tables import metadata
 
@@ -21,4 +21,23 @@ used_tokens = Table(
     metadata,
     Column("digest", Text, primary_key=True),
     Column("expires", Double, nullable=False, index=True),
+)
+
+# These two also live beside the audit trail, so that a load never holds up a signed-in person.
+sign_ins = Table(
+    "sign_ins",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("person", Text, nullable=False),
+    Column("began", Double, nullable=False),
+    Column("seen", Double, nullable=False),
+    Column("launch", Text),
+)
+
+patients_shown = Table(
+    "patients_shown",
+    metadata,
+    Column("person", BigInteger, primary_key=True),
+    Column("patient", BigInteger, primary_key=True),
+    Column("at", Double, nullable=False),
 )

@@ -9,10 +9,13 @@ from typing import NamedTuple
 
 from sqlalchemy import ClauseElement, bindparam, insert, select, update
 
-from app.store import revisions
+from app.store import audit, revisions
 from app.store.access_tables import keys
+from app.store.audit import Event
 from app.store.database import Database
 from ehr.errors import NearcaseError
+
+RATE = r"[1-9][0-9]{0,8}/(second|minute|hour|day)"
 
 
 class Key(NamedTuple):
@@ -22,14 +25,11 @@ class Key(NamedTuple):
     created: float
     revoked: float | None
 
-    def allows(self, scope: str) -> bool:
-        return not {scope, "admin"}.isdisjoint(self.scopes.split())
-
 
 _KEYS = select(*(keys.c[name] for name in Key._fields))
 
 
-def _digest(secret: str) -> str:
+def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
@@ -39,14 +39,17 @@ def _by_digest(_: Database) -> ClauseElement:
 
 def find(database: Database, secret: str) -> Key | None:
     """Read afresh for every request, so that a revocation holds at once everywhere."""
-    rows = database.quick(_by_digest, digest=_digest(secret))
+    rows = database.quick(_by_digest, digest=digest_of(secret))
     return Key(*rows[0]) if rows else None
 
 
-def create(database: Database, name: str, scopes: Collection[str], rate: str | None = None) -> str:
+def create(
+    database: Database, name: str, scopes: Collection[str], rate: str | None = None, event: Event | None = None
+) -> str:
+    """`event` is committed with the key, so that there is no key without its audit entry."""
     if not re.fullmatch(r"\w[\w .@-]{0,99}", name):
         raise NearcaseError("invalid_input", "A key's name has 1 to 100 letters, digits, spaces or .@_-")
-    if rate and not re.fullmatch(r"[1-9][0-9]{0,8}/(second|minute|hour|day)", rate):
+    if rate and not re.fullmatch(RATE, rate):
         raise NearcaseError("invalid_input", "A rate is a number per second, minute, hour or day, such as 100/minute")
     secret = f"nc_{secrets.token_hex(32)}"
     key = Key(name, " ".join(sorted(set(scopes))), rate, time.time(), None)
@@ -54,15 +57,19 @@ def create(database: Database, name: str, scopes: Collection[str], rate: str | N
         revisions.locked(connection)
         if connection.scalar(_KEYS.where(keys.c.name == name, keys.c.revoked.is_(None))):
             raise NearcaseError("name_taken", f"There is a key named {name}. Revoke it, or choose another name")
-        connection.execute(insert(keys).values(digest=_digest(secret), **key._asdict()))
+        connection.execute(insert(keys).values(digest=digest_of(secret), **key._asdict()))
+        if event:
+            audit.commit_with(connection, event)
     return secret
 
 
-def revoke(database: Database, name: str) -> None:
+def revoke(database: Database, name: str, event: Event | None = None) -> None:
     in_use = update(keys).where(keys.c.name == name, keys.c.revoked.is_(None))
     with database.writing() as connection:
         if not connection.execute(in_use.values(revoked=time.time())).rowcount:
             raise NearcaseError("not_found", f"No key in use is named {name}")
+        if event:
+            audit.commit_with(connection, event)
 
 
 def listing(database: Database) -> list[Key]:

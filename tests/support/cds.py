@@ -3,6 +3,7 @@
 import json
 import time
 import uuid
+from urllib.parse import parse_qsl
 
 import jwt
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
@@ -36,23 +37,46 @@ def call(http, path, body, signed=None):
     return http.post(path, json=body, headers={"Authorization": f"Bearer {signed or token(path)}"})
 
 
-def hook(http, resources):
+def search(resources, query):
+    """The matches of a FHIR search, under the limits of real EHRs. A refusal is a ValueError."""
+    kind, _, rest = query.partition("?")
+    given = dict(parse_qsl(rest))
+    if "_sort" in given or (kind == "Observation" and not given.keys() & {"category", "code"}):
+        raise ValueError(query)
+    found = [it for it in resources if it["resourceType"] == kind]
+    if "category" in given:
+        found = [it for it in found if it["category"][0]["coding"][0]["code"] == given["category"]]
+    return sorted(found, key=lambda it: it.get("period", {}).get("start", ""))  # oldest first
+
+
+def searchset(matches, resources, query, **more):
+    """A page of matches, with their Medications only if the query asks for them."""
+    wanted = {it.get("medicationReference", {}).get("reference") for it in matches if "_include" in query}
+    included = [it for it in resources if f"{it['resourceType']}/{it.get('id')}" in wanted]
+    entries = [{"resource": it} for it in (*matches, *included)]
+    return {"resourceType": "Bundle", "type": "searchset", "entry": entries, **more}
+
+
+def hook(http, resources, encounter_id=None):
     """Answers each of the discovery's templates, as an EHR would."""
     [patient] = [resource for resource in resources if resource["resourceType"] == "Patient"]
 
     def fetch(template):
         if template == "Patient/{{context.patientId}}":
             return patient
-        found = [{"resource": it} for it in resources if it["resourceType"] == template.partition("?")[0]]
-        return {"resourceType": "Bundle", "type": "searchset", "total": len(found), "entry": found} if found else None
+        if template == "Encounter/{{context.encounterId}}":
+            return next((it for it in resources if encounter_id and it.get("id") == encounter_id), None)
+        found = search(resources, template)
+        return searchset(found, resources, template, total=len(found)) if found else None
 
     templates = {
         key: it for service in http.get("/cds-services").json()["services"] for key, it in service["prefetch"].items()
     }
+    present = {"encounterId": encounter_id} if encounter_id else {}
     return {
         "hook": "patient-view",
         "hookInstance": str(uuid.uuid4()),
-        "context": {"userId": "Practitioner/7", "patientId": patient["id"]},
+        "context": {"userId": "Practitioner/7", "patientId": patient["id"], **present},
         "prefetch": {key: fetch(template) for key, template in templates.items()},
     }
 

@@ -60,7 +60,9 @@ def test_discovery_follows_the_specification(hospital):
         assert service["hook"] == "patient-view"
         assert service.keys() == {"id", "hook", "title", "description", "prefetch", "usageRequirements"}
         for template in service["prefetch"].values():
-            assert re.fullmatch(r"\w+(/|\?patient=)\{\{context\.patientId\}\}(&_(sort|count)=[\w-]+)*", template)
+            assert re.fullmatch(
+                r"\w+(/|\?patient=)\{\{context\.\w+Id\}\}(&(category|_include|_count)=[\w:-]+)*", template
+            )
     assert call(hospital.http, "/cds-services/other", {}).status_code == 404
 
 
@@ -101,7 +103,7 @@ def test_a_prefetch_that_is_absent_incomplete_or_failed_gets_412_and_no_server_i
     lacking = [
         None,
         {},
-        *({key: value for key, value in whole.items() if key != absent} for absent in prefetch.CHART),
+        *({key: value for key, value in whole.items() if key != absent} for absent in prefetch.NEEDED),
         {**whole, "conditions": outcome},
         {**whole, "conditions": {"resourceType": "Bundle", "entry": [{"resource": outcome}]}},
     ]

@@ -13,7 +13,7 @@ from sqlalchemy import func, select
 from app.cds import trust
 from app.cds.config import read_config
 from app.store import tokens
-from app.store.tables import used_tokens
+from app.store.access_tables import used_tokens
 from ehr.errors import NearcaseError
 from tests.support.cds import BASE, EC_KEY, ISSUER, NEXT, PUBLIC_KEYS, RSA_KEY, SIMILAR, call, token, write_config
 
