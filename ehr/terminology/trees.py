@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from ehr.terminology import gems, procedures, shipped
+from ehr.terminology import analytes, gems, procedures, shipped
 from ehr.terminology.codes import ICD, system_of
 
 # A model saves the edition that it was trained with, so a released edition's tables and rules never change.
@@ -76,6 +76,7 @@ class Terminology:
         self.added = {concept.code: concept for concept in added}
         self.edition = edition
         self.translate = lru_cache(_CACHED)(self._translate)
+        self.analyte = lru_cache(_CACHED)(self._analyte)
         self.targets = lru_cache(1 << 10)(self._targets)
         self.lineage = lru_cache(_CACHED)(self._lineage)
         self.levels = lru_cache(_CACHED)(self._levels)
@@ -104,6 +105,10 @@ class Terminology:
             code = concept.maps_to
             seen.add(code)
         return procedures.undotted(code) if self._is_procedure(code) else code
+
+    def _analyte(self, name: str) -> str:
+        """One name for all the names of a result, through the user's mappings and then the table of analytes."""
+        return analytes.analyte(self.standard(name)) if self.edition > 1 else name
 
     def _is_procedure(self, code: str) -> bool:
         return self.edition > 1 and system_of(code) in procedures.LENGTHS

@@ -22,6 +22,15 @@ from ehr.terminology.units import convert, normal_unit
         ("local:weight", 220.5, "[lb_av]", "kg", 100),
         ("local:wbc", 7200, "cells/mm3", "10^9/L", 7.2),
         ("local:proteinuria", 1500, "mg/24h", "g/d", 1.5),
+        ("local:proteinuria", 1500, "mg/(24.h)", "g/24 hr", 1.5),
+        ("local:urine_urea_nitrogen", 28, "mg/dL", "mmol/L", 10),
+        ("local:upcr", 1500, "mg/g{creat}", "{ratio}", 1.5),
+        ("local:upcr", 113.12, "mg/mmol creat", "mg/mg", 1),
+        ("local:hct", 0.4, "1", "%", 40),
+        ("local:d_dimer", 250, "ng{DDU}/mL", "ng{FEU}/mL", 500),
+        ("local:any", 0.5, "mg/L FEU", "ng/mL (DDU)", 250),
+        ("mimic:51301", 7.2, "G/L", "K/uL", 7.2),
+        ("mimic:50820", 7.3, "[pH]", "units", 7.3),
     ],
 )
 def test_converts(name, value, unit, target, expected):
@@ -41,6 +50,12 @@ def test_converts(name, value, unit, target, expected):
         ("mL/min/{1.73_m2}", "ml/min/1.73 m²"),
         ("kg/m2", "kg/m^2"),
         ("mcg/L", "ng/mL"),
+        ("mL/min/1.73m*2", "mL/min/{1.73_m2}"),
+        ("mL/(min.1.73m2)", "mL/min/1.73 sq m"),
+        ("mcIU/mL", "mIU/L"),
+        ("mOsm/kg", "mmol/kg"),
+        ("ng{FEU}/mL", "ng/mL"),
+        *((ratio, "Ratio") for ratio in ("{ratio}", "1", "{INR}", "INR", "mg/mg", "")),
     ],
 )
 def test_equal_units_give_the_value_back(unit, target):
@@ -55,6 +70,8 @@ def test_equal_units_give_the_value_back(unit, target):
         ("local:wbc", "K/uL", "Cel"),
         ("local:hemoglobin", "g/L", "10*9/L"),
         ("local:mystery", "mmol/mol", "%"),
+        ("local:mystery", "mmol/mol", "mg/g"),
+        ("local:hct", "%", ""),
     ],
 )
 def test_refuses_what_it_cannot_know(name, unit, target):
