@@ -7,13 +7,16 @@ date and whether it records an event at all, is applied when the follow-up is re
 import math
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date
+from functools import lru_cache
 from itertools import accumulate
 
 from typing_extensions import TypedDict
 
+from ehr.counterparts import REVISIONS, category_in, counterparts
 from ehr.encounter import Encounter, timestamp
+from ehr.terminology.codes import ICD, system_of
 from ehr.terminology.trees import Terminology
 
 DEATH, READMISSION = "death", "readmission"
@@ -132,12 +135,21 @@ def _is_within(inner: Encounter, outer: Encounter) -> bool:
     return timestamp(inner["start"]) < end and timestamp(inner.get("end", inner["start"])) <= end
 
 
+def _first_seen(records: Sequence[Encounter], terminology: Terminology) -> dict[str, int]:
+    """The place of the first encounter that lists each category, in any of the patient's revisions of ICD."""
+    first_seen: dict[str, int] = {}
+    listed = [(place, code) for place, record in enumerate(records) for code in record.get("diagnoses", ())]
+    systems = {system_of(terminology.levels(code).category) for _, code in listed}
+    others = [system for system in systems if system in ICD] if len(systems) > 1 else []
+    for place, code in listed:
+        for same in (code, *(same for system in others for same in counterparts(code, system, terminology))):
+            first_seen.setdefault(terminology.levels(same).category, place)
+    return first_seen
+
+
 def _next_diagnoses(records: Sequence[Encounter], terminology: Terminology) -> Iterator[FollowUp]:
     """The next encounter is the first later one that is not a part of this one, as a consultation is of a stay."""
-    first_seen: dict[str, int] = {}
-    for place, record in enumerate(records if len(records) > 1 else ()):
-        for code in record.get("diagnoses", ()):
-            first_seen.setdefault(terminology.levels(code).category, place)
+    first_seen = _first_seen(records, terminology) if len(records) > 1 else {}
     for place, record in enumerate(records):
         following = next((n for n in range(place + 1, len(records)) if not _is_within(records[n], record)), None)
         if following is None:
@@ -169,16 +181,19 @@ def follow_ups(
     return found
 
 
-def next_categories(follow_up: FollowUp, terminology: Terminology) -> set[str]:
-    return {terminology.levels(code).category for code in (*follow_up["recurring"], *follow_up["new"])}
+@lru_cache(4)
+def categories_in(revision: str, terminology: Terminology) -> Callable[[str], str]:
+    return lru_cache(1 << 16)(lambda code: category_in(code, revision, terminology))
 
 
 def count(followed: Iterable[FollowUp], terminology: Terminology) -> Counter[tuple[str, str, str]]:
     """Counts that add up over encounters, from which the curves and shares of a whole store follow.
 
     An event's key is (EVENTS, name, form). The form is the time's numbers, then "@" and the source if it is derived.
+    A next diagnosis is counted once in the terms of each revision of ICD, as (NEXT, category, revision).
     """
     keys: list[tuple[str, str, str]] = []
+    categories = {revision: categories_in(revision, terminology) for revision in REVISIONS}
     for follow_up in followed:
         for name, time in follow_up.get("stated", {}).items():
             keys.append((EVENTS, name, " ".join(map(str, time))))
@@ -186,7 +201,9 @@ def count(followed: Iterable[FollowUp], terminology: Terminology) -> Counter[tup
             keys.append((EVENTS, name, f"{' '.join(map(str, time))}@{follow_up['source']}"))
         if "new" in follow_up:
             keys.append(RETURNED)
-            keys += [(NEXT, category, "") for category in next_categories(follow_up, terminology)]
+            codes = follow_up["recurring"] + follow_up["new"]
+            for revision, category in categories.items():
+                keys += [(NEXT, name, revision) for name in set(map(category, codes))]
     return Counter(keys)
 
 

@@ -1,5 +1,6 @@
 """What happened next to the nearest patients, beside all stored encounters."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -11,8 +12,9 @@ from typing_extensions import TypedDict
 
 from app.indexing.followed import Followed
 from app.store.statistics import Key
+from ehr.counterparts import revision_of
 from ehr.encounter import MAX_DAYS
-from ehr.follow_up import DEATH, NEXT, OCCURRED, READMISSION, RETURNED, FollowUp, next_categories
+from ehr.follow_up import DEATH, NEXT, OCCURRED, READMISSION, RETURNED, FollowUp, categories_in
 from ehr.terminology.trees import Terminology
 from model.survival import Integers, incidence
 
@@ -26,11 +28,15 @@ Horizons = Annotated[
 
 
 class Risk(TypedDict):
-    """The cumulative incidence by this day, with its 95% interval. Each figure is null past its follow-up."""
+    """The cumulative incidence by this day, with its 95% interval. Each figure is null past its follow-up.
+
+    `count` patients had the event by this day, and `at_risk` were still followed and free of it as the day began.
+    """
 
     days: int
     risk: float | None
     interval: tuple[float, float] | None
+    count: int
     at_risk: int
     overall: float | None
 
@@ -98,7 +104,7 @@ def summarize(
 def _event(name: str, times: Integers, followed: Followed, informative: bool, horizons: Sequence[int]) -> EventCurve:
     days, status, _ = times
     own, overall = incidence(days, status), followed.overall(name)
-    event_days = days[status == OCCURRED].tolist()
+    event_days = sorted(days[status == OCCURRED].tolist())
     steps = sorted({0, *event_days})
     return {
         "name": name,
@@ -114,6 +120,7 @@ def _event(name: str, times: Integers, followed: Followed, informative: bool, ho
                 "days": day,
                 "risk": own.risk_by(day),
                 "interval": own.interval_by(day),
+                "count": bisect_right(event_days, day),
                 "at_risk": own.at_risk_on(day),
                 "overall": overall.risk_by(day) if overall else None,
             }
@@ -136,17 +143,22 @@ def _next_encounters(
     cohort: Sequence[FollowUp], amounts: Mapping[Key, int], terminology: Terminology
 ) -> NextEncounters:
     returned = [follow_up for follow_up in cohort if "new" in follow_up]
-    counts = Counter(chain(*[next_categories(follow_up, terminology) for follow_up in returned]))
-    new = Counter(chain(*[{terminology.levels(code).category for code in each["new"]} for each in returned]))
+    listed = [follow_up["recurring"] + follow_up["new"] for follow_up in returned]
+    # Where the cohort has both revisions of ICD, it is told in the commoner one.
+    revisions = [revision_of(terminology.levels(codes[0]).category) for codes in listed if codes]
+    revision = max(("icd10cm", "icd9cm"), key=revisions.count)
+    category = categories_in(revision, terminology)
+    counts = Counter(chain(*[set(map(category, codes)) for codes in listed]))
+    recurring = Counter(chain(*[set(map(category, follow_up["recurring"])) for follow_up in returned]))
     n, everyone = len(returned), amounts.get(RETURNED) or 1
     diagnoses: list[NextDiagnosis] = [
         {
             "code": code,
             "title": terminology.title(code),
             "count": counts[code],
-            "new": new.get(code, 0),
+            "new": counts[code] - recurring.get(code, 0),
             "share": counts[code] / n,
-            "overall": amounts.get((NEXT, code, ""), 0) / everyone,
+            "overall": amounts.get((NEXT, code, revision), 0) / everyone,
         }
         for code in sorted(sorted(counts), key=counts.__getitem__, reverse=True)
     ]

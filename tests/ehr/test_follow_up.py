@@ -65,7 +65,7 @@ def test_the_next_encounter_needs_no_dates_and_a_diagnosis_is_new_once():
         {},
     ]
     counts = count(found, TERMS)
-    assert (counts["returned", "", ""], counts["next_diagnoses", "icd10cm:I50", ""]) == (2, 1)
+    assert (counts["returned", "", ""], counts["next_diagnoses", "icd10cm:I50", "icd10cm"]) == (2, 1)
 
 
 def test_a_visit_within_a_stay_is_not_its_next_encounter():

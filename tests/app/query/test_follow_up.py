@@ -38,7 +38,7 @@ def test_deaths_on_the_wards_alone_give_no_mortality_at_a_year():
     stored = values(patients)
     death = summary(stored, stored, "2024-01-01")["death"]
     assert (death["curve"], death["until"], death["informative"]) == ([(0, 0), (9, pytest.approx(0.1))], 18, True)
-    assert death["at"][1] == {"days": 365, "risk": None, "interval": None, "at_risk": 0, "overall": None}
+    assert death["at"][1] == {"days": 365, "risk": None, "interval": None, "count": 1, "at_risk": 0, "overall": None}
     assert death["overall_curve"][-1] == (18, pytest.approx(0.1))
 
 
@@ -72,3 +72,10 @@ def test_next_diagnoses_are_shares_of_those_who_returned():
     assert found["diagnoses"] == [
         {"code": "icd10cm:I50", "title": "Heart failure", "count": 2, "new": 1, "share": 1, "overall": 0.5}
     ]
+
+
+def test_the_two_revisions_of_icd_are_one_diagnosis():
+    old, new = {"diagnoses": ["icd9cm:428.0"]}, {"diagnoses": ["icd10cm:I50.9"]}
+    stored = values([[old, new], [{}, new], [old, old]])
+    (found,) = summary(stored, stored)["next"]["diagnoses"]
+    assert (found["code"], found["count"], found["new"], found["overall"]) == ("icd10cm:I50", 3, 1, 1)
