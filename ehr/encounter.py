@@ -31,7 +31,7 @@ MAX_FACTS = 10_000
 MAX_DAYS = 55_000  # 150 years
 CodeField = Literal["diagnoses", "procedures", "medications"]
 CODE_FIELDS: tuple[CodeField, ...] = ("diagnoses", "procedures", "medications")
-_COLLECTIONS = (*CODE_FIELDS, "observations", "outcomes", "tags")
+_COLLECTIONS = (*CODE_FIELDS, "home_medications", "observations", "outcomes", "tags")
 STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
@@ -138,6 +138,8 @@ class Encounter(TypedDict, total=False):
     """One visit or stay. Diagnoses stand in order of priority, unless `diagnoses_ranked` is false.
 
     `death` and `followed_until` belong to the patient: when they died, and until when their death would be known.
+    `home_medications` are what they were taking before it. `derived` names the outcomes that Nearcase works out from
+    the patient's encounters, and keeps up to date.
     """
 
     patient_id: ReadOnly[Name]
@@ -154,8 +156,10 @@ class Encounter(TypedDict, total=False):
     diagnoses_ranked: bool
     procedures: Codes
     medications: Codes
+    home_medications: Codes
     observations: dict[Name, Observation]
     outcomes: dict[Name, Outcome]
+    derived: Annotated[list[Literal["died", "length_of_stay_days", "readmitted_30d"]], Field(max_length=3)]
     tags: dict[Name, Text]
 
 

@@ -24,7 +24,7 @@ ANY_ICD = "icd"  # the system of a code whose source does not say whether it is 
 LONGEST_ANSWER = 40  # characters; a longer text is a note, which may name people
 
 Field = Literal["diagnoses", "procedures", "medications", "observations"]
-Role = Literal["event", "problem", "resolved", "reason", "home", "active"]
+Role = Literal["event", "problem", "unfiled", "resolved", "reason", "home", "active"]
 
 
 class Person(NamedTuple):
@@ -32,16 +32,21 @@ class Person(NamedTuple):
 
     sex: str | None = None  # female, male, other or unknown
     birth: str | None = None  # a full date: 1 January where only the year is known
-    death: str | Literal[False] | None = None  # False: the source records deaths, and has none for this patient
+    death: str | bool | None = None  # True: on an unknown day. False: the source records deaths, and has none here.
     followed_until: str | None = None  # only where the source says until when it would know of a death
     id: str | None = None  # the patient's id, where `Unit.patient` is an alias
     aliases: Sequence[str] = ()
     merged_into: str | None = None  # the name of the patient who replaces this one
-    fields: Mapping[str, Any] | None = None  # as in `Visit`, for each of the patient's records
+    fields: Mapping[str, Any] | None = None  # as in `Visit`, and `observations`, for each of their records
+    short_year: bool = False  # the year of birth had two digits, so the first visit decides its century
+    deleted: bool = False  # the source has deleted the patient, who therefore has no records
 
 
 class Visit(NamedTuple):
-    """An encounter. Several with one id, from different tables, are combined field by field."""
+    """An encounter. Several with one id, from different tables, are combined field by field.
+
+    An outcome in `fields` may be `{"event": true, "date": "2024-03-05"}`, which becomes the days from the start.
+    """
 
     id: str
     start: str | None = None
@@ -62,6 +67,7 @@ class Fact(NamedTuple):
     |---|---|
     | `event` | It belongs to one visit. |
     | `problem` | On the problem list, or in a table of patients. It holds at every visit from `time` to `until`. |
+    | `unfiled` | A condition of no stated kind: an event if a visit lists it by `ref`, and otherwise a problem. |
     | `resolved` | A condition that has ended, at `until` if that is known. Until then it holds as a problem does. |
     | `reason` | The reason for a visit, which is its diagnosis only if it has no other. |
     | `home` | A drug that the patient reports taking. It is history, and no treatment given here. |
@@ -106,6 +112,7 @@ class Unit(NamedTuple):
     # Units of one load with the same key and the same `export` are added together, so that a long table's rows can be
     # emitted one by one. Give each export its own text, such as its folder. With None, the later unit stands.
     export: str | None = None
+    whole: bool = False  # its export holds all of this patient, so whatever earlier exports said of them is dropped
 
 
 def quantity(value: object, unit: str | None) -> object:

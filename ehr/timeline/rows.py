@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from ehr.timeline.facts import Field
+from ehr.timeline.facts import Field, Role
 
 if TYPE_CHECKING:
     import polars as pl
@@ -17,18 +17,19 @@ ROW = np.dtype([("key", "<u8"), ("time", "<i8"), ("number", "<f8"), ("term", "<u
 
 
 class Table(NamedTuple):
-    """Facts of the role `event`, from one table of an export. Patients and visits go in `Unit`s.
+    """Facts from one table of an export. Patients and visits go in `Unit`s.
 
     | Column | Type | Content |
     |---|---|---|
     | `patient` | String or integer | The patient's id. Never null. |
     | `field` | String | diagnoses, procedures, medications or observations |
-    | `code` | String | As in `Fact`. Never null. |
+    | `code` | String | As in `Fact`. Null: the row states nothing, and only replaces an earlier one. |
     | `visit` | String or integer | The visit's id. Null: the visit during which it happened. |
     | `time` | Datetime with no zone, or Date | Midnight is a day whose hour is unknown. |
     | `rank` | Number | |
     | `number`, `text`, `truth` | Float, String, Boolean | A result's value: the first of them that is not null |
     | `unit` | String | The unit of `number` or `text` |
+    | `role`, `until` | String, and as `time` | As in `Fact`. A null role is `event`. |
     | `id` | Integer | The row's id in its table |
 
     Only the first three are required, and a String may be a Categorical or an Enum. A later export replaces a row that
@@ -42,18 +43,19 @@ class Table(NamedTuple):
     name: str
     frame: "pl.DataFrame"
     export: str = ""  # as in `Unit`: of two exports in one load, the later replaces the earlier
-    whole: bool = False  # a later export replaces all of a patient's rows of this table
 
 
 class Term(NamedTuple):
     """All of a row that many rows have in common."""
 
     field: Field
-    code: str
+    code: str | None
     rank: float | None
     text: str | None
     truth: bool | None
     unit: str | None
+    role: Role | None
+    until: int | None  # seconds, as a row's time
 
 
 class Rows(NamedTuple):
@@ -92,6 +94,8 @@ def by_patient(table: Table, terms: Terms) -> Iterator[tuple[str, NDArray[np.voi
     )
     if frame.is_empty():
         return
+    times = (name for name in ("time", "until") if name in frame)
+    frame = frame.with_columns(pl.col(name).cast(pl.Datetime("ms")).dt.epoch("s") for name in times)
 
     def numbered(columns: list[str]) -> tuple["pl.DataFrame", NDArray[np.uint32]]:
         distinct = frame.select(columns).unique(maintain_order=True)
@@ -115,13 +119,13 @@ def by_patient(table: Table, terms: Terms) -> Iterator[tuple[str, NDArray[np.voi
     array = np.empty(len(frame), ROW)
     array["term"] = np.array([terms.number(row) for row in distinct.iter_rows()], np.uint32)[term]
     array["visit"] = visit_of[pair]
-    array["time"] = frame["time"].cast(pl.Datetime("ms")).dt.epoch("s").fill_null(NO_TIME).to_numpy()
+    array["time"] = frame["time"].fill_null(NO_TIME).to_numpy()
     array["number"] = frame["number"].cast(pl.Float64).to_numpy()
     # A key is a hash plus an id or a time, so that neighbouring keys share most of their bytes and compress well.
     of_visit = _hashes([f"{table.name}\0{name}" for name in names])[pair]
     of_visit += np.where(array["visit"] == 0, array["time"], 0).astype(np.uint64)
     of_id = _hashes([table.name]) + frame["id"].fill_null(0).to_numpy().astype(np.uint64)
-    array["key"] = _hashes([table.name]) if table.whole else np.where(frame["id"].is_null(), of_visit, of_id)
+    array["key"] = np.where(frame["id"].is_null(), of_visit, of_id)
 
     patients = patient_of[pair]
     if (np.diff(patients.astype(np.int64)) < 0).any():

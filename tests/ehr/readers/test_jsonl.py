@@ -64,7 +64,7 @@ def test_gzip_prefix_and_summary(convert, write):
         ('{"patient_id": "9"', "Not valid JSON"),
         ("[1]", "Expected an encounter"),
         ('{"patient_id": "9", "encounter_id": "9", "colour": 1}', "colour"),
-        ('{"patient_id": "9", "encounter_id": "9", "diagnoses": ["V10"]}', "needs its system"),
+        ('{"patient_id": "9", "encounter_id": "9", "diagnoses": ["V10"]}', "system:code"),
         ('{"patient_id": 1.2345678901234567e18, "encounter_id": "9"}', "patient_id"),
         ('{"patient_id": "9", "encounter_id": "9", "start": "03/04/2024"}', "ambiguous"),
     ],

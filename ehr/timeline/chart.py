@@ -1,0 +1,128 @@
+"""A chart: the current units that one source has filed under one name, and the bytes in which it is stored.
+
+A name here starts with what it names: a patient, a visit or a unit. Most patients have one chart for each source.
+They have more where records were merged, or where facts name only their visit.
+"""
+
+import math
+import struct
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import orjson
+
+from ehr.timeline.facts import Fact, Item, Person, Unit, Visit
+from ehr.timeline.rows import ROW, Rows, Term, compact
+
+PATIENT, VISIT, UNIT = "P", "V", "U"
+_ITEMS = (Person, Visit, Fact)
+_COLUMNS = ("key", "time", "number", "term", "visit")
+_STEPPED = ("key", "time")  # stored as differences, which are small
+I = TypeVar("I", Person, Visit, Fact)  # noqa: E741
+
+
+@dataclass
+class Chart:
+    owner: str
+    units: dict[str, Unit] = field(default_factory=dict)
+    rows: Rows | None = None
+    posted: dict[str, int] = field(default_factory=dict)  # the revision of each unit that came over HTTP
+
+    def items(self, kind: type[I]) -> Iterator[I]:
+        return (item for unit in self.units.values() for item in unit.items if type(item) is kind)
+
+    @property
+    def is_definition(self) -> bool:
+        return self.owner.startswith(UNIT)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.units and not (self.rows and len(self.rows.array))
+
+    def names(self) -> set[str]:
+        """What other charts may call this one, or a part of it."""
+        names = {PATIENT + name for person in self.items(Person) for name in (person.id, *person.aliases) if name}
+        if self.owner.startswith(PATIENT):
+            names |= {VISIT + name for visit in self.items(Visit) for name in (visit.id, *visit.aliases)}
+        if self.is_definition:
+            names |= {UNIT + name for unit in self.units.values() for name in unit.aliases}
+        return names - {self.owner}
+
+    def movable(self) -> set[str]:
+        return {UNIT + key for key, unit in self.units.items() if unit.movable} - {self.owner}
+
+    def needs(self) -> set[str]:
+        """The names outside this chart on which its patient or its codes depend."""
+        own = {name for unit in self.units.values() for name in (unit.key, *unit.aliases)}
+        needs = {UNIT + fact.ref for fact in self.items(Fact) if fact.ref and fact.ref not in own}
+        return needs | {PATIENT + person.merged_into for person in self.items(Person) if person.merged_into}
+
+
+def owner_of(unit: Unit) -> str:
+    if unit.patient is not None:
+        return PATIENT + unit.patient
+    for item in unit.items:
+        if name := item.id if isinstance(item, Visit) else item.visit if isinstance(item, Fact) else None:
+            return VISIT + name
+    return UNIT + unit.key
+
+
+def later(old: Unit | None, new: Unit) -> Unit:
+    """The unit that stands when `new` arrives after `old`."""
+    if old is None or old.version is None:
+        return new
+    if new.version is None:  # a deletion has no version, and must outrank the version that it deleted
+        return new if new.items else new._replace(version=math.nextafter(old.version, math.inf)) if old.items else old
+    return old if new.version < old.version else new
+
+
+def _short(item: Item) -> list[Any]:
+    """An item's kind and values, without the defaults at its end."""
+    values, defaults = [None if value in ((), []) else value for value in item], item._field_defaults
+    while values and values[-1] in (None, defaults.get(item._fields[len(values) - 1])):
+        values.pop()
+    return [_ITEMS.index(type(item)), *values]
+
+
+def _item(kind: int, *values: Any) -> Item:
+    item: Item = _ITEMS[kind](*values, *(None,) * (kind == 2 and len(values) == 1))
+    return item._replace(aliases=()) if not isinstance(item, Fact) and item.aliases is None else item
+
+
+def pack(chart: Chart) -> bytes:
+    """The same chart always gives the same bytes, so that a load can tell that it changes nothing."""
+    rows = compact(chart.rows) if chart.rows and len(chart.rows.array) else None
+    units = [(u.key, list(map(_short, u.items)), u.movable, u.version, u.aliases) for u in chart.units.values()]
+    text = orjson.dumps([units, chart.posted, rows and rows.terms, rows and rows.visits], tuple)
+    parts = [struct.pack("<I", len(text)), text]
+    for name in _COLUMNS if rows else ():
+        assert rows
+        column = np.ascontiguousarray(rows.array[name])
+        if name in _STEPPED:
+            column = np.diff(column, prepend=column.dtype.type(0))
+        # A column's first bytes stand together, then its second bytes, and so on, because most of them are equal.
+        parts.append((column if name == "number" else column.view(np.uint8).reshape(len(column), -1).T).tobytes())
+    return zlib.compress(b"".join(parts), 4)
+
+
+def unpack(owner: str, packed: bytes) -> Chart:
+    data = zlib.decompress(packed)
+    start = 4 + struct.unpack_from("<I", data)[0]
+    units, posted, terms, visits = orjson.loads(data[4:start])
+    patient = owner[1:] if owner.startswith(PATIENT) else None
+    chart = Chart(owner, posted=posted)
+    for key, items, movable, version, aliases in units:
+        chart.units[key] = Unit(key, patient, [_item(*item) for item in items], "", movable, version, aliases)
+    if terms:
+        array = np.empty((len(data) - start) // ROW.itemsize, ROW)
+        for name in _COLUMNS:
+            kind = ROW[name]
+            raw = np.frombuffer(data, np.uint8, len(array) * kind.itemsize, start)
+            column = (raw if name == "number" else raw.reshape(kind.itemsize, -1).T.ravel()).view(kind)
+            array[name] = column.cumsum() if name in _STEPPED else column
+            start += len(raw)
+        chart.rows = Rows(array, [Term(*term) for term in terms], visits)
+    return chart

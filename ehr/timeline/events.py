@@ -1,0 +1,144 @@
+"""A patient's facts, with their references followed and each placed in its visit."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ehr.timeline.chart import Chart
+from ehr.timeline.facts import Fact, Field, Role, Unit
+from ehr.timeline.rows import NO_TIME, Rows, Term
+from ehr.timeline.times import clock, is_placeholder
+from ehr.timeline.visits import NOWHERE, LeaveOut, Visits
+
+Definitions = Callable[[str], Unit | None]
+UNREAD = -2  # in place of a visit's number: the fact names a visit that the timeline lacks
+NOUNS = {"diagnoses": "diagnoses", "procedures": "procedures", "medications": "drugs", "observations": "results"}
+WINDOWED = ("medications", "observations")
+STANDING = ("problem", "resolved", "home", "active")
+_FIELDS: tuple[Field, ...] = ("diagnoses", "procedures", "medications", "observations")
+_FATES = ("nowhere", "unread", "late", "repeated")
+_DEEPEST = 5  # mixtures within mixtures
+_MOST_INGREDIENTS = 30
+
+
+class Event(NamedTuple):
+    visit: int  # a place in `Visits.listed`, NOWHERE or UNREAD
+    field: Field
+    code: str
+    time: int  # on the patient's clock, or NO_TIME
+    order: tuple[str, int]  # decides between results of one moment, whatever order they were loaded in
+    rank: float | None = None
+    value: Any = None
+    role: Role = "event"
+    until: int = NO_TIME
+    offset: float | None = None
+
+
+def _meant(fact: Fact, find: Definitions, depth: int = 0) -> list[Fact]:
+    """The facts that give this one its codes."""
+    if fact.ref and depth < _DEEPEST and (unit := find(fact.ref)):
+        parts = [part for part in unit.items[:_MOST_INGREDIENTS] if isinstance(part, Fact) and part.field == fact.field]
+        found = [meant for part in parts for meant in _meant(part, find, depth + 1)][:_MOST_INGREDIENTS]
+        if found or fact.field != "medications":  # a condition that was retracted stays so, whatever its display said
+            return found
+    return [fact] if fact.code else []
+
+
+def resolved(
+    charts: Sequence[Chart], definitions: Definitions, leave_out: LeaveOut
+) -> Iterator[tuple[Unit, int, Fact]]:
+    """Each fact with a code of its own, after the unit and the place in it that state it."""
+    units = [unit for chart in charts for unit in chart.units.values()]
+    referring = [item for unit in units for item in unit.items if type(item) is Fact and item.ref]
+    own = {name: unit for unit in units for name in unit.aliases} | {u.key: u for u in units} if referring else {}
+    listed = {own[fact.ref].key for fact in referring if fact.ref in own and fact.visit and fact.role != "reason"}
+    for unit in units:
+        for place, fact in enumerate(unit.items):
+            if type(fact) is not Fact or (unit.key in listed and not fact.visit and fact.role in ("event", "unfiled")):
+                continue
+            if fact.role == "unfiled":
+                fact = fact._replace(role="problem")
+            meanings = _meant(fact, lambda name: own.get(name) or definitions(name))
+            if not meanings:
+                leave_out(f"{NOUNS[fact.field]} that refer to something absent or retracted", 1)
+            for meant in meanings:
+                ended = meant.role == "resolved" and fact.role == "event"
+                whole = fact._replace(role="resolved", until=meant.until, time=meant.time) if ended else fact
+                yield unit, place, fact if meant is fact else whole._replace(code=meant.code, ref=None)
+
+
+def moment(text: str | None, visits: Visits) -> int:
+    return clock(text, visits.zone) if text and not is_placeholder(text) else NO_TIME
+
+
+def visit_numbers(facts: Sequence[Fact], visits: Visits) -> list[int]:
+    """An ordinary fact that names no visit belongs to the one during which it happened."""
+    numbers = [visits.numbers.get(fact.visit, UNREAD) if fact.visit else NOWHERE for fact in facts]
+    if timed := [place for place, fact in enumerate(facts) if not fact.visit and fact.time]:
+        times = np.array([moment(facts[place].time, visits) for place in timed])
+        for place, number in zip(timed, visits.during(times).tolist(), strict=True):
+            numbers[place] = number
+    return numbers
+
+
+def unit_events(charts: Sequence[Chart], visits: Visits, definitions: Definitions, leave_out: LeaveOut) -> list[Event]:
+    found = list(resolved(charts, definitions, leave_out))
+    events = []
+    for (unit, place, fact), number in zip(found, visit_numbers([fact for _, _, fact in found], visits), strict=True):
+        time, until, rank = moment(fact.time, visits), moment(fact.until, visits), fact.rank
+        rank = None if visits.is_part(fact.visit) else rank
+        code, order = fact.code or "", (unit.key, place)
+        events.append(Event(number, fact.field, code, time, order, rank, fact.value, fact.role, until, fact.offset))
+    return events
+
+
+def row_visits(rows: Rows, visits: Visits) -> NDArray[np.int64]:
+    named = np.array([NOWHERE, *(visits.numbers.get(name, UNREAD) for name in rows.visits[1:])])
+    numbers: NDArray[np.int64] = named[rows.array["visit"]]
+    unnamed = np.flatnonzero(numbers == NOWHERE)
+    numbers[unnamed] = visits.during(rows.array["time"][unnamed])
+    return numbers
+
+
+def row_value(term: Term, number: float) -> Any:
+    if number == number:  # NaN stands for no number
+        value: Any = int(number) if number.is_integer() and abs(number) < 1e15 else number
+    elif term.text is None:
+        return term.truth
+    else:
+        value = term.text
+    return {"value": value, "unit": term.unit} if term.unit else value
+
+
+def _event(term: Term, visit: int, time: int, key: int, number: float, in_part: bool) -> Event:
+    rank, until = None if in_part else term.rank, NO_TIME if term.until is None else term.until
+    value = row_value(term, number) if term.field == "observations" else None
+    return Event(visit, term.field, term.code or "", time, ("", key), rank, value, term.role or "event", until)
+
+
+def row_events(rows: Rows, visits: Visits, closes: Sequence[int], passed: Counter[tuple[str, Field]]) -> list[Event]:
+    """The rows that can reach a record: of each term, a visit's first before its window closes, and the first that
+    may hold at other visits. `passed` counts the others."""
+    array, numbers, time = rows.array, row_visits(rows, visits), rows.array["time"]
+    used, term = np.unique(array["term"], return_inverse=True)
+    terms = [rows.terms[number] for number in used.tolist()]
+    traits = np.array([(_FIELDS.index(it.field), it.code is not None, it.role in STANDING) for it in terms])
+    field, coded, standing = (column[term] for column in traits.T)
+    in_part = np.array([visits.is_part(name) for name in rows.visits])[array["visit"]]
+
+    late = (field >= 2) & (time != NO_TIME) & (time >= np.array([*closes, NO_TIME, NO_TIME])[numbers])
+    kept = np.flatnonzero(coded & (standing | ((numbers >= 0) & ~late)))
+    group = ((numbers[kept] - UNREAD) * len(terms) + term[kept]) * 2 + in_part[kept]
+    order = np.lexsort((array["number"][kept], array["key"][kept], time[kept], group))
+    first = kept[order[np.diff(group[order], prepend=-1) != 0]]
+
+    fate = np.where(numbers < 0, -numbers, np.where(late, 3, 4)) * coded  # a place in _FATES, counted from 1
+    fate[first] = 0
+    for place, count in enumerate(np.bincount(fate * 4 + field)[4:].tolist()):
+        if count:
+            passed[_FATES[place // 4], _FIELDS[place % 4]] += count
+    columns = (column[first].tolist() for column in (numbers, time, array["key"], array["number"], in_part))
+    return list(map(_event, [terms[index] for index in term[first].tolist()], *columns))

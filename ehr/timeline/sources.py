@@ -1,0 +1,60 @@
+"""A source: one feed of exports, with what holds for all its patients."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from ehr.encounter import Record, to_record
+from ehr.errors import NearcaseError
+from ehr.timeline.as_of import Coverage
+from ehr.timeline.chart import Chart
+from ehr.timeline.events import Definitions
+from ehr.timeline.facts import Person, Unit, Visit
+from ehr.timeline.records import records_of, timeline_of
+from ehr.timeline.visits import LeaveOut
+
+DEFAULT_WINDOW = 24
+Reject = Callable[[NearcaseError, str], None]
+
+
+def default_name(format: str, id_prefix: str) -> str:
+    return f"{format}:{id_prefix}" if id_prefix else format
+
+
+@dataclass
+class Source:
+    name: str
+    id_prefix: str = ""
+    window_hours: float | None = DEFAULT_WINDOW  # None is the whole stay
+    has_deaths: bool = False  # whether any export has listed deaths, so that a patient with none is known to be alive
+    coverage: Coverage = field(default_factory=Coverage)
+
+    def note(self, unit: Unit, dates: bool = True) -> None:
+        for item in unit.items:
+            if type(item) is Visit and dates:
+                self.coverage.note(item.start, item.id)
+            elif type(item) is Person and item.death is not None:
+                self.has_deaths = True
+
+    def records(
+        self, patient_id: str, charts: Sequence[Chart], definitions: Definitions, leave_out: LeaveOut, reject: Reject
+    ) -> Iterator[tuple[Record, str]]:
+        """One patient's records, short of their derived outcomes, each with its place."""
+        timeline = timeline_of(charts, definitions, self.window_hours, leave_out)
+        if not timeline.visits.listed:
+            leave_out("patients with no encounter", 1)
+        if self.has_deaths and timeline.visits.person.death is None:
+            timeline.visits.person = timeline.visits.person._replace(death=False)
+        for fields, place in records_of(timeline, patient_id, self.id_prefix):
+            try:
+                yield to_record(fields), place
+            except NearcaseError as error:
+                reject(error, place)
+
+
+def count_waiting(chart: Chart, leave_out: LeaveOut) -> None:
+    """Counts what a chart with no patient holds. It is kept, since a later load may name the patient."""
+    if not chart.is_definition:
+        visits = {visit.id for visit in chart.items(Visit)}
+        leave_out("encounters whose patient is unknown or deleted", len(visits))
+        others = sum(bool(unit.items) for unit in chart.units.values()) - len(visits)
+        leave_out("rows of an encounter or a patient that was not read", max(0, others))
