@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 
@@ -12,11 +12,13 @@ from starlette.exceptions import HTTPException
 
 from app.access.ratelimit import Limiter
 from app.api import admin, cds, codes, health, openapi, page, problems, queries, records
+from app.api.bodies import Budget
 from app.api.metrics import Metrics
 from app.api.observe import Observe
 from app.api.scheduling import Overlapping, on_loop
+from app.api.trail import Refusals
 from app.indexing import maintenance
-from app.indexing.serving import Follower
+from app.indexing.catching_up import TimedFollower
 from app.query.readiness import warm_up
 from app.service import Service
 from app.settings import Settings
@@ -30,20 +32,18 @@ ROUTERS = (queries.router, records.router, codes.router, admin.router, cds.route
 
 def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, only_worker: bool = True) -> FastAPI:
     service = Service(settings)
-    follower = Follower(service)
+    follower, refusals = TimedFollower(service), Refusals()
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
-        threading.Thread(
-            target=maintenance.maintain, args=(follower, stop, warm_up), name="maintenance", daemon=True
-        ).start()
-        if service.store.audit.embedded:
-            threading.Thread(target=maintenance.flush_trail, args=(follower, stop), name="trail", daemon=True).start()
+        maintenance.start(follower, stop, warm_up, lambda: refusals.record_counts(service.store.audit))
         if on_ready:
             on_ready()
         yield
         stop.set()
+        with suppress(NearcaseError):
+            refusals.record_counts(service.store.audit, at_once=True)
         service.store.close()
 
     app = FastAPIOffline(
@@ -63,6 +63,7 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, o
     app.add_middleware(Observe)
     app.openapi = cache(lambda: openapi.document_of(app))  # type: ignore[method-assign]
     app.state.service, app.state.follower = service, follower
+    app.state.budget, app.state.refusals = Budget(), refusals
     app.state.limiter, app.state.metrics = Limiter(settings.redis_url), Metrics(follower)
     cds.configure(app, settings)
     app.state.self_contained = service.database.embedded and not settings.redis_url

@@ -1,37 +1,38 @@
 """The way through every route that touches records or models: admit, read, validate, answer, audit, send.
 
-FastAPI reads a route's signature for the OpenAPI document, and this class calls it. FastAPI's own handler would read
-a large body before the key is checked, parse it with the slow parser, and take two trips through the thread pool.
-A guarded route's parameters are `call`, and any of `id` (from the path), `query` (the query string) and `body`.
+FastAPI reads a route's signature for the OpenAPI document, and this class calls the route. FastAPI's own handler would
+read a body of any size before it checks the key, and could not hold an answer back until its audit entry is written.
+`signature.py` says what a guarded route may use, and refuses the rest at start-up.
 """
 
 import errno
+import inspect
 import logging
-from collections.abc import Awaitable, Callable
-from typing import Any, get_args, get_type_hints
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import Any
 
 import orjson
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
-from pydantic import TypeAdapter
 from starlette.concurrency import run_in_threadpool
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from app.api.access import Access, Call
+from app.api import bodies, trail
+from app.api.access import Call
+from app.api.lanes import lane_for, run_in_lane
 from app.api.problems import problem
+from app.api.signature import read_signature
 from app.store import audit
 from app.store.revisions import Stale
-from ehr.encounter import MAX_TEXT, parse_json, validate
+from ehr.encounter import validate
 from ehr.errors import NearcaseError
 
 log = logging.getLogger(__name__)
-MIB = 1 << 20
-BODY_LIMITS = {"/encounters": 64 * MIB}
-USUAL_BODY_LIMIT = 16 * MIB
-SMALL_BODY = 1 << 15
 QUERIES = {"/retrieve", "/predict"}  # these do not wait for SQLite to flush their audit entries
+WRITES = {"POST /encounters", "POST /admin/reindex"}  # and every DELETE
 
 
 class AnyText(PathConvertor):
@@ -41,17 +42,13 @@ class AnyText(PathConvertor):
 register_url_convertor("text", AnyText())
 
 
-async def _read(request: Request, limit: int) -> bytes:
-    size, chunks = int(request.headers.get("content-length", 0)), []
-    if size <= limit:
-        size = 0
-        async for chunk in request.stream():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > limit:
-                break
-    if size > limit:
-        raise NearcaseError("too_large", f"This request's body may have at most {limit // MIB} MiB")
-    return b"".join(chunks)
+@dataclass
+class _Work:
+    """How far a request has come."""
+
+    call: Call
+    body: bytes | bytearray = b""
+    admitted: bool = False
 
 
 def _explained(error: Exception) -> NearcaseError:
@@ -67,84 +64,120 @@ def _explained(error: Exception) -> NearcaseError:
     return error
 
 
-def _event(request: Request, action: str) -> audit.Event:
-    event = audit.Event(action, request_id=request.scope["request_id"])
-    event.client = request.client.host if request.client else None
-    if person := request.headers.get("x-acting-user"):
-        event.acting_user = person[:MAX_TEXT].encode("latin-1").decode(errors="replace")
-    return event
-
-
-def _audited(call: Call, response: Response, flush: bool) -> Response:
-    try:
-        audit.conclude(call.service.store, call.event, flush)
-    except NearcaseError as error:  # no answer leaves without its record
-        return problem(_explained(error))
-    return response
-
-
-def _refusal(call: Call, error: Exception) -> Response:
-    refusal = _explained(error)
-    call.event.outcome = refusal.code
-    return problem(refusal)
-
-
 class Guarded(APIRoute):
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
-        handle = self._handler()
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, endpoint, **options)
+        self.access, self.shapes = read_signature(self, options)
+        self.action = f"{min(self.methods or ())} {self.path_format}"
+        self.is_query, self.is_async = path in QUERIES, inspect.iscoroutinefunction(endpoint)
+        self.writes = self.action in WRITES or self.action.startswith("DELETE ")
+        self.body_limit = bodies.LIMITS.get(path, bodies.USUAL_LIMIT)
+        self.app = self._serve
 
-        async def app(scope: Scope, receive: Receive, send: Send) -> None:
-            await (await handle(Request(scope, receive)))(scope, receive, send)
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        """FastAPI asks a second time for a route of an included router, and would then go round the guard."""
+        if hasattr(self, "access"):
+            raise TypeError(f"The guarded route {self.path} cannot be included. List its router in factory.ROUTERS")
+        return super().get_route_handler()
 
-        self.app = app
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, state = Request(scope, receive), scope["app"].state
+        work = _Work(Call(request, state.service, state.follower, state.limiter, trail.event_of(request, self.action)))
+        try:
+            response = await self._handle(work)
+        except Exception as error:
+            response = await run_in_threadpool(self._refuse, work, error)
+        await response(scope, receive, send)
 
-    def _handler(self) -> Callable[[Request], Awaitable[Response]]:
-        hints = get_type_hints(self.endpoint, include_extras=True)
-        access = next(mark for mark in get_args(hints["call"]) if isinstance(mark, Access))
-        shapes = {name: TypeAdapter(hints[name]) for name in ("id", "query", "body") if name in hints}
-        limit, status = BODY_LIMITS.get(self.path, USUAL_BODY_LIMIT), self.status_code or 200
-        action, is_query = f"{min(self.methods or ())} {self.path_format}", self.path in QUERIES
+    async def _handle(self, work: _Work) -> Response:
+        request = work.call.request
+        if self.access.prepare:
+            await self.access.prepare(request)
+        if "body" not in self.shapes:
+            return await self._dispatch(work)
+        size = bodies.declared_size(request)
+        if size is not None and size <= bodies.SMALL:
+            work.body = await request.body()  # read first, so that all the rest takes one trip to a thread, or none
+            return await self._dispatch(work)
+        await run_in_threadpool(self._admit, work)
+        share = bodies.Share(request.app.state.budget, work.call.event.actor)
+        try:
+            work.body = await bodies.read_large(request, self.body_limit, share)
+            return await self._dispatch(work)
+        finally:
+            share.close()
 
-        def answer(call: Call, body: bytes) -> Response:
-            given: dict[str, object] = dict(call.request.path_params)
-            if "query" in shapes:
-                given["query"] = dict(call.request.query_params)
-            if "body" in shapes:
-                given["body"] = parse_json(body or b"{}")
-            arguments = {name: validate(shape, given[name]) for name, shape in shapes.items()}
-            while True:
-                try:
-                    result = self.endpoint(call, **arguments)
-                except Stale:
-                    continue
-                if result is None:
-                    return Response(status_code=status)
-                return Response(orjson.dumps(result), status, media_type="application/json")
+    async def _dispatch(self, work: _Work) -> Response:
+        call, state = work.call, work.call.request.app.state
+        lane = lane_for(self.writes, self.path.startswith("/admin/"), len(work.body))
+        if (lane or self.is_async) and not work.admitted:  # only those who are admitted may wait in a lane
+            await run_in_threadpool(self._admit, work)
+        if self.is_async:
+            result = await self.endpoint(call, **self._arguments(work))
+            return await run_in_threadpool(self._audited, work, self._response(result))
+        if lane:
+            return await run_in_lane(lane, self._respond, work)
+        if self.is_query and state.self_contained:  # nothing in it can then wait on the network
+            call.checked = call.follower.if_current()
+        response: Response = await (state.run_query if call.checked else run_in_threadpool)(self._respond, work)
+        return response
 
-        def respond(call: Call, body: bytes, admitted: bool) -> Response:
+    def _admit(self, work: _Work) -> None:
+        self.access.admit(work.call)
+        work.admitted = True
+        trail.check_acting_user(work.call.request)
+
+    def _arguments(self, work: _Work) -> dict[str, Any]:
+        request = work.call.request
+        given: dict[str, object] = dict(request.path_params)
+        if "query" in self.shapes:
+            given["query"] = dict(request.query_params)
+        if "body" in self.shapes:
+            given["body"] = bodies.parse(work.body, self.body_limit)
+        return {name: validate(shape, given[name]) for name, shape in self.shapes.items()}
+
+    def _response(self, result: object) -> Response:
+        if isinstance(result, Response):
+            return result
+        if result is None:
+            return Response(status_code=self.status_code or 200)
+        return Response(orjson.dumps(result), self.status_code or 200, media_type="application/json")
+
+    def _answer(self, work: _Work) -> Response:
+        arguments = self._arguments(work)
+        while True:
             try:
-                if not admitted:
-                    access.admit(call)
-                response = answer(call, body)
-            except Exception as error:
-                response = _refusal(call, error)
-            return _audited(call, response, flush=not is_query)
+                result = self.endpoint(work.call, **arguments)
+            except Stale:
+                continue
+            work.call.charge()
+            return self._response(result)
 
-        async def handle(request: Request) -> Response:
-            state, headers = request.app.state, request.headers
-            call = Call(request, state.service, state.follower, state.limiter, _event(request, action))
-            # A small body is read first, so that all the rest takes one trip to a thread, or none.
-            small = int(headers.get("content-length", 0)) <= SMALL_BODY and "transfer-encoding" not in headers
-            try:
-                if not small:
-                    await run_in_threadpool(access.admit, call)
-                body = await _read(request, limit) if "body" in shapes else b""
-                if small and is_query and state.self_contained:  # nothing in it can then wait on the network
-                    call.checked = call.follower.if_current()
-            except Exception as error:
-                return await run_in_threadpool(_audited, call, _refusal(call, error), flush=True)
-            run: Callable[..., Awaitable[Response]] = state.run_query if call.checked else run_in_threadpool
-            return await run(respond, call, body, not small)
+    def _respond(self, work: _Work) -> Response:
+        try:
+            if not work.admitted:
+                self._admit(work)
+            response = self._answer(work)
+        except Exception as error:
+            return self._refuse(work, error)
+        return self._audited(work, response)
 
-        return handle
+    def _refuse(self, work: _Work, error: Exception) -> Response:
+        refusal, event = _explained(error), work.call.event
+        error.__traceback__ = error.__context__ = None  # their frames would keep a large body alive
+        event.outcome, event.shown, event.small_cohort = refusal.code, [], []
+        if refusal.code != "store_unavailable":
+            trail.note_wanted(event, work.call.request, work.body, work.call.service.database)
+        return self._audited(work, problem(refusal))
+
+    def _audited(self, work: _Work, response: Response) -> Response:
+        """No answer leaves without its entry."""
+        call = work.call
+        is_stranger = not work.admitted or call.event.actor is None
+        if is_stranger and not call.request.app.state.refusals.lists(call.event):
+            return response
+        try:
+            audit.conclude(call.service.store, call.event, flush=not (self.is_query or is_stranger))
+        except NearcaseError as error:
+            return problem(_explained(error))
+        return response

@@ -8,15 +8,15 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 
+from app.indexing.catching_up import TimedFollower
 from app.indexing.drift import RECENT, unknown_share
-from app.indexing.serving import Follower
 from ehr.errors import NearcaseError
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, 30)
 
 
 class Metrics:
-    def __init__(self, follower: Follower) -> None:
+    def __init__(self, follower: TimedFollower) -> None:
         self._follower, self._registry = follower, CollectorRegistry()
         shared = "PROMETHEUS_MULTIPROC_DIR" in os.environ
         own = None if shared else self._registry
@@ -35,6 +35,10 @@ class Metrics:
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
+        behind = self._follower.is_behind()
+        yield GaugeMetricFamily("nearcase_catching_up", "Whether queries wait for a snapshot to be built", behind)
+        if behind:
+            return
         try:
             serving = self._follower.serving()
             drift = unknown_share(self._follower.service.database, serving)

@@ -11,7 +11,7 @@ from app.api.problems import MEDIA_TYPE, Problem
 _ACTING_USER = {
     "name": "X-Acting-User",
     "in": "header",
-    "description": "The person on whose behalf the call is made, for the audit trail",
+    "description": "The person on whose behalf the call is made, for the audit trail. Percent-encode it as UTF-8.",
     "schema": {"type": "string"},
 }
 

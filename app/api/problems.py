@@ -17,14 +17,22 @@ STATUS = {
     "unauthorized": 401,
     "forbidden": 403,
     "not_found": 404,
+    "request_timeout": 408,
     "id_conflict": 409,
+    "model_changed": 409,
     "no_model": 409,
     "no_predictor": 409,
     "reindex_running": 409,
     "prefetch_required": 412,
     "too_large": 413,
     "rate_limited": 429,
+    "patient_limit": 429,
+    "headers_too_large": 431,
     "internal_error": 500,
+    "busy": 503,
+    "not_ready": 503,
+    "provider_unavailable": 503,
+    "ehr_unavailable": 503,
     "bad_model": 503,
     "disk_full": 503,
     "store_unavailable": 503,
@@ -43,8 +51,8 @@ class Problem(TypedDict):
 
 
 class RateLimited(NearcaseError):
-    def __init__(self, detail: str, seconds: int) -> None:
-        super().__init__("rate_limited", detail)
+    def __init__(self, detail: str, seconds: int, code: str = "rate_limited") -> None:
+        super().__init__(code, detail)
         self.seconds = seconds
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Callable
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,8 @@ from ehr.errors import NearcaseError
 
 if TYPE_CHECKING:
     from fastapi import FastAPI
+
+LISTEN_AFTER = 60.0  # seconds
 
 
 def check_port(host: str, port: int) -> None:
@@ -36,7 +39,11 @@ def _worker(settings: Settings, on_ready: Callable[[], None] | None, only_worker
 
     torch.set_num_threads(1)  # the cores are for the workers
     app = create_app(settings, on_ready, only_worker)
-    warm_up(app.state.follower)
+    # A first start may have to build an index. After a while the worker listens anyway, and reports itself not ready.
+    warming = threading.Thread(target=warm_up, args=[app.state.follower], name="warm-up", daemon=True)
+    warming.start()
+    warming.join(LISTEN_AFTER)
+    app.state.follower.started = True
     garbage.collect_briefly()
     return app
 
@@ -50,6 +57,7 @@ def serve(settings: Settings, host: str, port: int, workers: int, on_ready: Call
     """Returns after SIGTERM or SIGINT, once the requests under way have been answered."""
     options: dict[str, Any] = {"host": host, "port": port, "log_config": logs.CONFIG, "access_log": False}
     options |= {"server_header": False, "ws": "none", "timeout_graceful_shutdown": 30, "timeout_keep_alive": 75}
+    options |= {"http": "app.api.protocol:LimitedProtocol"}
     # Uvicorn raises the signal again once it has stopped, and by then it is no failure.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if workers == 1:

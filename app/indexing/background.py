@@ -5,10 +5,13 @@ import os
 import subprocess
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 
 from app.indexing import reindex, snapshots
 from app.service import Service
+from app.store import audit, revisions
+from app.store.audit import Event
 from ehr.errors import NearcaseError
 
 log = logging.getLogger(__name__)
@@ -25,20 +28,38 @@ def _in_child(service: Service, *arguments: str) -> None:
             raise NearcaseError("reindex_failed", cause or f"The build's process ended with status {child.returncode}")
 
 
-def start_reindex(service: Service, model_id: str | None) -> tuple[str, str]:
-    """Gives the ids of the job and of its model at once, and works on."""
-    running = ExitStack()
-    job = running.enter_context(reindex.job(service.database, service.named_or_active(model_id)))
+def _check_active(service: Service, expected: str | None) -> None:
+    if expected and (active := revisions.current(service.database).model_id) != expected:
+        detail = f"The active model is now {active}, and not {expected}. Nothing was changed"
+        raise NearcaseError("model_changed", detail, "if_active")
+
+
+def start_reindex(service: Service, model_id: str | None, if_active: str | None, event: Event) -> str:
+    """Gives the job's id at once, and works on. The request's entry says `started`, and a second says how it ended."""
+    _check_active(service, if_active)
+    event.model = service.named_or_active(model_id)
+    with ExitStack() as starting:
+        event.target = job_id = starting.enter_context(reindex.job(service.database, event.model))["id"]
+        # Another switch may have ended just before this job took the lock, and must not be undone.
+        _check_active(service, if_active if model_id else event.model)
+        ending, event.outcome = replace(event), "started"
+        with service.database.writing() as connection:
+            audit.commit_with(connection, event)
+        running = starting.pop_all()
 
     def work() -> None:
-        try:
-            with running:
-                _in_child(service, job["model"])
-        except (NearcaseError, OSError) as error:
-            log.error("The re-index failed: %s", error)
+        with suppress(NearcaseError, OSError), running:  # the job's record keeps the error
+            try:
+                _in_child(service, str(ending.model))
+            except (NearcaseError, OSError) as error:
+                log.error("The re-index failed: %s", error)
+                ending.outcome = "reindex_failed"
+                raise
+            finally:
+                audit.record(service.store.audit, ending)
 
     threading.Thread(target=work, name="reindex", daemon=True).start()
-    return job["id"], job["model"]
+    return job_id
 
 
 def compact(service: Service) -> None:

@@ -76,6 +76,21 @@ def record(database: Database, event: Event, flush: bool = True) -> None:
         database.flush()
 
 
+def check_writable(database: Database) -> None:
+    """Raises what writing an entry would raise, and leaves the trail as it was."""
+    # SQLite only meets a full disk as it commits, so there the entry is deleted and not rolled back. It is a large
+    # one, or it might fit in a last free page that a real entry would overflow.
+    padding = "." * (1 << 15 if database.embedded else 0)
+    trial = {"id": 0, "at": 0, "action": padding, "outcome": "", "patients": listed([])}
+    with database.writing() as connection:
+        connection.exec_driver_sql("SAVEPOINT trial")
+        connection.execute(insert(audit), trial)
+        if database.embedded:
+            connection.execute(delete(audit).where(audit.c.id == 0))
+        else:
+            connection.exec_driver_sql("ROLLBACK TO trial")
+
+
 def commit_with(connection: Connection, event: Event) -> None:
     """Adds the event, as it stands now, to a transaction on the records. So fill the event in first."""
     event.committed = _entry(event)

@@ -17,12 +17,11 @@ def indexed_until(connection: Connection) -> int:
 
 
 def _segment_end(connection: Connection, after: int, newest: int) -> int:
-    last: int = after
-    size = 0
+    last, size = after, 0
     while last < min(newest, after + SEGMENT):
         step = select(audit.c.id, func.length(audit.c.patients)).where(audit.c.id > last, audit.c.id <= newest)
         for entry, length in connection.execute(step.order_by(audit.c.id).limit(_STEP)).all():
-            last, size = entry, size + length
+            last, size = int(entry), size + length
             if size > SEGMENT_TEXT:
                 return last
     return last

@@ -1,12 +1,11 @@
 """Searches the audit trail, newest first."""
 
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import orjson
-from sqlalchemy import ColumnElement, Connection, Row, func, select
+from sqlalchemy import ColumnElement, Row, Select, func, select
 from typing_extensions import TypedDict
 
 from app.store.audit import listed
@@ -94,13 +93,14 @@ def _item(row: Row[*tuple[Any, ...]]) -> AuditItem:
     }
 
 
-def part_of(patient_id: str | None, item: AuditItem) -> Part | None:
-    parts: dict[Part, list[str] | None] = {
+def parts_in(item: AuditItem) -> dict[str | None, Part]:
+    """Each patient's part in an entry, where the entry says."""
+    members: dict[Part, list[str] | None] = {
         "subject": item["subjects"],
         "shown": item["shown"],
         "small_cohort": item["small_cohort"],
     }
-    return next((part for part, members in parts.items() if members and patient_id in members), None)
+    return {patient: part for part, patients in members.items() for patient in patients or ()}
 
 
 def _conditions(database: Database, wanted: Wanted) -> Iterator[ColumnElement[bool]]:
@@ -116,9 +116,16 @@ def _conditions(database: Database, wanted: Wanted) -> Iterator[ColumnElement[bo
         yield audit.c.patients != listed([])
 
 
-def _places(connection: Connection, wanted: Wanted, before: int) -> Iterator[ColumnElement[bool]]:
+def _rows(database: Database, statement: Select[*tuple[Any, ...]]) -> Sequence[Row[*tuple[Any, ...]]]:
+    """Each read borrows a connection briefly, so that a slow download holds none."""
+    with database.connected() as connection:
+        return connection.execute(statement).all()
+
+
+def _places(database: Database, wanted: Wanted, before: int) -> Iterator[ColumnElement[bool]]:
     """Where to look, newest first: the entries that are not indexed yet, and then those that the index points to."""
-    indexed = indexed_until(connection)
+    with database.connected() as connection:
+        indexed = indexed_until(connection)
     yield audit.c.id > indexed
     segments = select(audit_segments).order_by(audit_segments.c.first_entry.desc()).limit(_SEGMENTS)
     if wanted.since is not None:
@@ -126,7 +133,7 @@ def _places(connection: Connection, wanted: Wanted, before: int) -> Iterator[Col
     if wanted.until is not None:
         segments = segments.where(audit_segments.c.earliest < wanted.until)
     before = min(before, indexed + 1)
-    while found := connection.execute(segments.where(audit_segments.c.first_entry < before)).all():
+    while found := _rows(database, segments.where(audit_segments.c.first_entry < before)):
         before = found[-1].first_entry
         if wanted.patient_id is None:
             yield audit.c.id.between(before, found[0].last_entry)
@@ -135,27 +142,25 @@ def _places(connection: Connection, wanted: Wanted, before: int) -> Iterator[Col
             audit_patients.c.segment.in_([segment.first_entry for segment in found]),
             audit_patients.c.patient == wanted.patient_id[:KEY_LENGTH],
         )
-        ids = sorted(connection.scalars(pointed), reverse=True)
+        ids = sorted((row.entry for row in _rows(database, pointed)), reverse=True)
         for start in range(0, len(ids), _ROWS):
             yield audit.c.id.in_(ids[start : start + _ROWS])
 
 
-def entries(database: Database, wanted: Wanted, cursor: str | None = None) -> Generator[AuditItem, None, None]:
+def entries(database: Database, wanted: Wanted, cursor: str | None = None) -> Iterator[AuditItem]:
     """Every matching entry, read a little at a time."""
     matching = select(audit).where(*_conditions(database, wanted)).order_by(audit.c.id.desc()).limit(_ROWS)
-    with database.connected() as connection:
-        before = int(cursor) if cursor else (connection.scalar(select(func.max(audit.c.id))) or 0) + 1
-        for place in _places(connection, wanted, before):
-            more = True
-            while more:
-                rows = connection.execute(matching.where(place, audit.c.id < before)).all()
-                yield from map(_item, rows)
-                before, more = rows[-1].id if rows else before, len(rows) == _ROWS
+    before = int(cursor) if cursor else (_rows(database, select(func.max(audit.c.id)))[0][0] or 0) + 1
+    for place in _places(database, wanted, before):
+        more = True
+        while more:
+            rows = _rows(database, matching.where(place, audit.c.id < before))
+            yield from map(_item, rows)
+            before, more = rows[-1].id if rows else before, len(rows) == _ROWS
 
 
 def search(database: Database, wanted: Wanted, limit: int, cursor: str | None = None) -> Page[AuditItem]:
-    with closing(entries(database, wanted, cursor)) as found:
-        items = list(islice(found, limit + 1))
+    items = list(islice(entries(database, wanted, cursor), limit + 1))
     return {"items": items[:limit], "next": str(items[limit - 1]["id"]) if len(items) > limit else None}
 
 
@@ -172,6 +177,6 @@ def people(database: Database, wanted: Wanted) -> list[Person]:
         person = found.setdefault((actor, acting_user), new)
         person["entries"] += 1
         person["first"], person["last"] = min(person["first"], at), max(person["last"], at)
-        if part := part_of(wanted.patient_id, item):
+        if part := parts_in(item).get(wanted.patient_id):
             person[part] += 1
     return list(found.values())

@@ -1,4 +1,4 @@
-"""The tables of the audit trail."""
+"""The tables of the audit trail, and of the re-index jobs."""
 
 from sqlalchemy import Column, Double, Index, Integer, Table, Text, text
 
@@ -57,5 +57,18 @@ audit_patients = Table(
     sqlite_with_rowid=False,
 )
 
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("model", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("progress", Double, nullable=False),
+    Column("error", Text),
+    Column("number", Number),  # the order in which they were started
+    Column("started", Double),  # null for a job of release 0.1.0
+    extend_existing=True,
+)
+
 # On SQLite these tables are in the trail's own file.
-IN_TRAIL_FILE = {"audit", "audit_segments", "audit_patients", "used_tokens"}
+IN_TRAIL_FILE = {"audit", "audit_segments", "audit_patients", "used_tokens", "sign_ins", "patients_shown"}

@@ -4,6 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from sqlalchemy import ClauseElement, ColumnElement, Connection, Engine, Insert, Table, TableValuedAlias, exc
@@ -11,6 +12,7 @@ from sqlalchemy import ClauseElement, ColumnElement, Connection, Engine, Insert,
 from ehr.errors import NearcaseError
 
 Build = Callable[["Database"], ClauseElement]
+LOCK_WAIT = ContextVar("lock_wait", default=120.0)  # seconds for which a write waits for another
 ENGINE_OPTIONS: dict[str, Any] = {
     "isolation_level": "AUTOCOMMIT",  # transactions are begun by name, and a lone statement needs none
     "hide_parameters": True,  # they are patient data
@@ -24,12 +26,15 @@ class Database(ABC):
     engine: Engine
     embedded: bool
     begin_read: str
-    begin_write: str
     faults: tuple[type[Exception], ...]  # the errors, of the driver and the pool, that mean "the store is away"
 
     def __init__(self) -> None:
         self._compiled: dict[Build, str] = {}
         self._idle: list[Any] = []  # cursors
+
+    @abstractmethod
+    def begin_write(self, milliseconds: int) -> Sequence[str]:
+        """The statements that begin a transaction which waits at most this long for a lock."""
 
     @abstractmethod
     def among(self, column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
@@ -92,6 +97,8 @@ class Database(ABC):
                 self._idle.pop().connection.close()
 
     def unavailable(self, fault: BaseException) -> NearcaseError:
+        if getattr(fault, "sqlite_errorname", None) == "SQLITE_BUSY" or getattr(fault, "sqlstate", None) == "55P03":
+            return NearcaseError("busy", "Another write has held the database for too long. Nothing was changed")
         self.close()  # after one lost connection, the others are lost too
         cause = str(fault).partition("\n")[0]
         if "disk is full" in cause or "No space left" in cause:
@@ -111,9 +118,10 @@ class Database(ABC):
             raise self.unavailable(error) from None
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Connection]:
+    def _transaction(self, *begin: str) -> Iterator[Connection]:
         with self.connected() as connection:
-            connection.exec_driver_sql(begin)
+            for statement in begin:
+                connection.exec_driver_sql(statement)
             try:
                 yield connection
                 connection.exec_driver_sql("COMMIT")
@@ -127,7 +135,7 @@ class Database(ABC):
         return self._transaction(self.begin_read)
 
     def writing(self) -> AbstractContextManager[Connection]:
-        return self._transaction(self.begin_write)
+        return self._transaction(*self.begin_write(int(LOCK_WAIT.get() * 1000)))
 
     def quick(self, build: Build, **parameters: object) -> list[Any]:
         """Runs a statement of the query path: compiled once and given to the driver, at a fifth of the usual cost."""

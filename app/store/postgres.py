@@ -40,7 +40,6 @@ _INSERTING = text(
 class PostgreSQL(Database):
     embedded = False
     begin_read = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"
-    begin_write = "BEGIN ISOLATION LEVEL READ COMMITTED"
     faults = (
         psycopg.OperationalError,
         psycopg.InterfaceError,
@@ -54,6 +53,9 @@ class PostgreSQL(Database):
         super().__init__()
         url = url.set(drivername="postgresql+psycopg", query={**CONNECTION, "client_encoding": "utf8", **url.query})
         self.engine = create_engine(url, **ENGINE_OPTIONS)
+
+    def begin_write(self, milliseconds: int) -> Sequence[str]:
+        return (f"BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = {milliseconds}",)
 
     def among(self, column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
         return column == any_(bindparam(parameter, type_=ARRAY(column.type)))

@@ -37,7 +37,6 @@ _PRAGMAS = ("secure_delete=ON", f"journal_size_limit={64 << 20}", "cache_size=-1
 class SQLite(Database):
     embedded = True
     begin_read = "BEGIN"
-    begin_write = "BEGIN IMMEDIATE"
     faults = (sqlite3.DatabaseError, exc.TimeoutError)
 
     def __init__(self, path: Path, synchronous: Literal["FULL", "NORMAL"]) -> None:
@@ -56,8 +55,16 @@ class SQLite(Database):
             for pragma in (f"synchronous={synchronous}", *_PRAGMAS):
                 driver.execute(f"PRAGMA {pragma}")
 
+        @event.listens_for(self.engine, "checkin")
+        def wait_as_usual(driver: sqlite3.Connection | None, _: object) -> None:
+            if driver:  # a transaction may have set a shorter wait
+                driver.execute(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
+
         with self.lock("journal"), self.connected() as connection:  # this switch does not wait for a rival
             connection.exec_driver_sql("PRAGMA journal_mode=WAL")
+
+    def begin_write(self, milliseconds: int) -> Sequence[str]:
+        return f"PRAGMA busy_timeout={milliseconds}", "BEGIN IMMEDIATE"
 
     def among(self, column: ColumnElement[Any], parameter: str) -> ColumnElement[bool]:
         return column.in_(select(self.each_of(parameter)))
@@ -110,12 +117,9 @@ class SQLite(Database):
             connection.exec_driver_sql("VACUUM")
             # A checkpoint holds up writers while it waits for readers, so it waits in short spells.
             connection.exec_driver_sql("PRAGMA busy_timeout=200")
-            try:
-                deadline = time.monotonic() + BUSY_SECONDS
-                while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
-                    if time.monotonic() > deadline:
-                        detail = "An export or backup kept erased data in the database's log. Re-index when it ends"
-                        raise NearcaseError("store_unavailable", detail)
-                    time.sleep(0.2)
-            finally:
-                connection.exec_driver_sql(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
+            deadline = time.monotonic() + BUSY_SECONDS
+            while connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar():
+                if time.monotonic() > deadline:
+                    detail = "An export or backup kept erased data in the database's log. Re-index when it ends"
+                    raise NearcaseError("store_unavailable", detail)
+                time.sleep(0.2)

@@ -18,6 +18,9 @@ def upgrade() -> None:
             sa.Column("request_id", sa.Text),
             sa.Column("entry", sa.Text, nullable=False),
         )
+        op.add_column("jobs", sa.Column("number", Number))
+        op.add_column("jobs", sa.Column("started", sa.Double))
+        op.execute("UPDATE jobs SET number = (SELECT count(*) FROM jobs AS other WHERE other.id <= jobs.id)")
     if "audit" in parts:
         extend_trail()
 
