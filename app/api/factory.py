@@ -3,7 +3,7 @@
 import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -11,7 +11,7 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from app.access.ratelimit import Limiter
-from app.api import admin, cds, codes, health, openapi, page, problems, queries, records
+from app.api import admin, cds, codes, health, openapi, page, problems, queries, records, sign_in
 from app.api.bodies import Budget
 from app.api.metrics import Metrics
 from app.api.observe import Observe
@@ -27,7 +27,7 @@ from ehr.errors import NearcaseError
 DESCRIPTION = """Similar patients and likely next diagnoses, from a hospital's own records.
 
 Nearcase supports a clinician's judgement. It is not a certified medical device."""
-ROUTERS = (queries.router, records.router, codes.router, admin.router, cds.router, health.router, page.router)
+ROUTERS = [module.router for module in (queries, records, codes, admin, cds, sign_in, health, page)]
 
 
 def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, only_worker: bool = True) -> FastAPI:
@@ -37,13 +37,17 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, o
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         stop = threading.Event()
-        maintenance.start(follower, stop, warm_up, lambda: refusals.record_counts(service.store.audit))
+        count_refusals = partial(refusals.record_counts, service.store.audit)
+        threading.Thread(target=maintenance.maintain_index, args=(follower, stop, warm_up), daemon=True).start()
+        threading.Thread(
+            target=maintenance.maintain_trail, args=(service.store, stop, count_refusals), daemon=True
+        ).start()
         if on_ready:
             on_ready()
         yield
         stop.set()
         with suppress(NearcaseError):
-            refusals.record_counts(service.store.audit, at_once=True)
+            count_refusals(at_once=True)
         service.store.close()
 
     app = FastAPIOffline(
@@ -65,6 +69,7 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, o
     app.state.service, app.state.follower = service, follower
     app.state.budget, app.state.refusals = Budget(), refusals
     app.state.limiter, app.state.metrics = Limiter(settings.redis_url), Metrics(follower)
+    sign_in.configure(app, settings)
     cds.configure(app, settings)
     app.state.self_contained = service.database.embedded and not settings.redis_url
     app.state.run_query = Overlapping() if only_worker else on_loop

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import uvicorn
 
 from app import garbage
+from app.access.config import read_sign_in_config
 from app.api import logs
 from app.cds.config import read_config
 from app.settings import Settings, read_settings
@@ -64,6 +65,7 @@ def serve(settings: Settings, host: str, port: int, workers: int, on_ready: Call
         uvicorn.run(_worker(settings, on_ready, only_worker=True), **options)
         return
     read_config(settings.cds_config)  # a worker that cannot start would only be started again
+    read_sign_in_config(settings.sign_in_config)
     with TemporaryDirectory(prefix="nearcase-metrics-") as counts:
         # Workers are spawned, not forked, so none inherits a running OpenMP or an open database.
         os.environ.update(settings.environment(), PROMETHEUS_MULTIPROC_DIR=counts)

@@ -13,8 +13,8 @@ from app.store.opening import Store
 from ehr.errors import NearcaseError
 
 log = logging.getLogger(__name__)
-INTERVAL, FLUSH_EVERY, SHORT_WAIT = 1.0, 0.2, 0.2  # seconds
-SLOWER_AFTER_FAILURE, SEGMENTS_A_ROUND = 10, 10
+INTERVAL, AFTER_FAILURE, FLUSH_EVERY, SHORT_WAIT = 1.0, 10.0, 0.2, 0.02  # seconds
+SEGMENTS_A_ROUND = 5
 
 
 def maintain_once(follower: Follower) -> None:
@@ -33,52 +33,44 @@ def maintain_once(follower: Follower) -> None:
         background.compact(service)
 
 
-def _keep_trail(store: Store) -> None:
-    """Moves pending entries to the trail, and indexes some of it."""
-    LOCK_WAIT.set(SHORT_WAIT)  # whatever has to wait for a writer can be done in a later round
-    for _ in range(SEGMENTS_A_ROUND):
-        if not audit_index.index_segment(store.audit):
-            break
-        time.sleep(0.05)  # so that queries get the trail's lock in between
-    audit.settle(store)
+def _attempt(task: str, step: Callable[[], None]) -> float:
+    """Does a step, and gives the seconds until the next."""
+    try:
+        step()
+    except Exception as error:
+        if not (isinstance(error, NearcaseError) and error.code in ("busy", "not_ready")):
+            log.exception("Maintenance of the %s failed, and will be tried again", task)
+            return AFTER_FAILURE
+    return INTERVAL
 
 
-def _repeat(name: str, interval: float, stop: threading.Event, step: Callable[[], None]) -> None:
-    def run() -> None:
-        pause = interval
-        while not stop.wait(pause):
-            try:
-                step()
-                pause = interval
-            except Exception as error:
-                if not (isinstance(error, NearcaseError) and error.code in ("busy", "not_ready")):
-                    log.exception("Maintenance of the %s failed, and will be tried again", name)
-                    pause = interval * SLOWER_AFTER_FAILURE
+def maintain_index(follower: Follower, stop: threading.Event, warm_up: Callable[[Follower], str | None]) -> None:
+    pause, warmed = INTERVAL, None
 
-    threading.Thread(target=run, name=name, daemon=True).start()
-
-
-def start(
-    follower: Follower,
-    stop: threading.Event,
-    warm_up: Callable[[Follower], str | None],
-    count_refusals: Callable[[], None],
-) -> None:
-    """Each task has a thread of its own, so that a long build holds up neither the trail nor its flushes."""
-    store = follower.service.store
-    warmed: str | None = None
-
-    def keep_index() -> None:
+    def step() -> None:
         nonlocal warmed
         maintain_once(follower)
         if warmed != follower.serving().state.model_id:
             warmed = warm_up(follower)
 
-    def keep_trail() -> None:
-        count_refusals()
-        _keep_trail(store)
+    while not stop.wait(pause):
+        pause = _attempt("index", step)
 
-    _repeat("index", INTERVAL, stop, keep_index)
-    _repeat("audit trail", INTERVAL, stop, keep_trail)
-    if store.audit.embedded:  # queries do not wait for the disk, so their entries are flushed here
-        _repeat("audit log file", FLUSH_EVERY, stop, store.audit.flush)
+
+def maintain_trail(store: Store, stop: threading.Event, count_refusals: Callable[[], None]) -> None:
+    """Flushes the entries of queries, which do not wait for the disk. No index build holds up this thread."""
+    LOCK_WAIT.set(SHORT_WAIT)  # whatever has to wait for a writer can be done in a later round
+
+    def step() -> None:
+        count_refusals()
+        for _ in range(SEGMENTS_A_ROUND):
+            if not audit_index.index_segment(store.audit):
+                break
+            time.sleep(SHORT_WAIT)  # so that queries get the trail's lock in between
+        audit.settle(store)
+
+    due = time.monotonic() + INTERVAL
+    while not stop.wait(FLUSH_EVERY):
+        _attempt("audit trail", store.audit.flush)
+        if time.monotonic() >= due:
+            due = time.monotonic() + _attempt("audit trail", step)
