@@ -31,7 +31,7 @@ VARIANTS = {
     "no-backwards": replace(DEFAULT, backwards=False),
     "no-pretraining": replace(DEFAULT, pretraining=0),
     "no-regularisation": replace(DEFAULT, dropout=0, decay=0, average=0),
-    "published-loss": replace(DEFAULT, rho=0.5, hierarchy_loss=True, cross_entropy=False),
+    "published-loss": replace(DEFAULT, rho=0.5, hierarchy_loss=True, cross_entropy=False, tau=2.0),
 }
 
 

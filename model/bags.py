@@ -1,4 +1,4 @@
-"""Sparse rows of features, and the quick forms of the layers that every network takes them through."""
+"""Sparse rows of features, which every network takes as its input."""
 
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -6,18 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional as F
 
 
-def thinned(values: Tensor, dropout: float) -> Tensor:
-    """Dropout, from uniform numbers, which torch draws several times as fast on a CPU as it draws Bernoulli ones."""
-    return values * torch.rand_like(values).ge_(dropout).div_(1 - dropout) if dropout else values
-
-
-class Linear(nn.Linear):
-    """Called with no look for hooks, which for one patient takes about as long as the layer does."""
-
-    __call__ = nn.Linear.forward
+def thinned(values: Tensor, share: float) -> Tensor:
+    return F.dropout(values, share)
 
 
 class Bags(NamedTuple):
@@ -39,7 +33,9 @@ class Bags(NamedTuple):
         columns, weights, ends = map(torch.from_numpy, self)
         if not matrix.is_cpu:
             columns, weights, ends = (part.to(matrix.device) for part in (columns, weights, ends))
-        return torch.embedding_bag(matrix, columns, ends, False, 0, False, thinned(weights, dropout), True)[0]
+        if dropout:
+            weights = F.dropout(weights, dropout)
+        return F.embedding_bag(columns, matrix, ends, mode="sum", per_sample_weights=weights, include_last_offset=True)
 
 
 class Examples(NamedTuple):

@@ -10,8 +10,9 @@ from app.store.audit import Event
 from app.store.database import Database
 from ehr.encounter import Encounter, in_order
 from ehr.errors import NearcaseError, Notice
+from ehr.follow_up import has_died
 from ehr.readers.fhir.bundle import bundle_history
-from model.prediction.predictor import Prediction
+from model.prediction.predictor import Levels, Prediction
 
 
 class Predicted(Prediction):
@@ -37,13 +38,20 @@ def predict(database: Database, serving: ServingState, query: PredictQuery, even
     event.patients = sorted({encounter["patient_id"] for encounter in history if "patient_id" in encounter})
     if len(event.patients) > 1:
         raise NearcaseError("invalid_input", "A history is one patient's, and this has several patient ids", given)
+    deceased = has_died(history)
     if len(history) > MAX_HISTORY:
         history = history[-MAX_HISTORY:]
         detail = f"Only the latest {MAX_HISTORY:,} encounters were read"
         warnings.append({"code": "history_cut", "detail": detail, "items": []})
-    prediction = model.predictor.predict(history, query.get("k", 10), query.get("system"), serving.terminology)
-    warnings += prediction["warnings"]
-    answer = Predicted(model=model.id, warnings=warnings, basis=prediction["basis"], levels=prediction["levels"])
+    if deceased:
+        detail = "The record says that this patient has died, so there is no next encounter to predict"
+        warnings.append({"code": "deceased", "detail": detail, "items": []})
+        levels = Levels(chapter=[], block=[], category=[])
+    else:
+        prediction = model.predictor.predict(history, query.get("k", 10), query.get("system"), serving.terminology)
+        warnings += prediction["warnings"]
+        levels = prediction["levels"]
+    answer = Predicted(model=model.id, warnings=warnings, basis=model.predictor.basis, levels=levels)
     if given == "bundle":
         answer["history"] = history
     return answer

@@ -11,18 +11,23 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ehr.encounter import Encounter, Record, in_order
+from ehr.encounter import Encounter, Record, in_order, timestamp
 from model.bags import Bags
+from model.prediction.settings import RECENCY
+from model.prediction.settings import WINDOW as WINDOW
 
-WINDOW = 20  # encounters, beyond which one would have under 0.3% of the weight
-DECAY = 0.8
 CONTEXT = 2  # the log of the history's length, and whether it is read backwards
 # The log count; listed, degree and principal in the latest encounter; the same over the history; and the context.
 MENTION = 7 + CONTEXT
+# With dates, the context also has the last gap and the history's span. A mention has both, and how long before the
+# latest encounter it was last and first listed. Each is a log ratio to the usual, so that 0 stands for an unknown too.
+DATED_CONTEXT, DATED_MENTION = CONTEXT + 2, MENTION + 4
+DAY = 86_400
 
 Integers = NDArray[np.int64]
 Small = NDArray[np.int32]
 Floats = NDArray[np.float32]
+Days = NDArray[np.float64]
 Patient = list[Record]  # in time order
 
 
@@ -64,9 +69,19 @@ class Listings:
         return source, self.values[np.arange(len(source)) + shift[source]].T
 
 
+def start_days(encounters: Iterable[Encounter]) -> Days:
+    """When each encounter started, in days, or NaN."""
+    return np.array([timestamp(e["start"]) / DAY if "start" in e else np.nan for e in encounters], float)
+
+
 class Table(NamedTuple):
+    """Encounters, each patient's together and in order. `days` is empty for a model that does not read gaps."""
+
     tokens: Bags
     nodes: Listings
+    recency: float = RECENCY
+    days: Days = np.empty(0)
+    usual_gap: float = 0.0  # in days
 
 
 class Cases(NamedTuple):
@@ -86,10 +101,10 @@ class Batch(NamedTuple):
 
     tokens: Bags  # B rows: the history's encounters added up, the later the weightier
     system: Tensor  # B, the code system to answer in
-    context: Tensor  # B x CONTEXT
+    context: Tensor  # B x CONTEXT, or DATED_CONTEXT
     cases: Tensor  # M
     nodes: Tensor  # M
-    mentions: Tensor  # M x MENTION
+    mentions: Tensor  # M x MENTION, or DATED_MENTION
     repeated: Tensor  # M x 2, the logits for p and g of merely repeating the history
 
     def to(self, device: str) -> "Batch":
@@ -98,32 +113,44 @@ class Batch(NamedTuple):
 
 def histories(table: Table, cases: Cases, width: int) -> Batch:
     """The network's input, for an output of `width` columns."""
-    tokens, rest = _gather(*table.tokens, table.nodes.values, table.nodes.ends, *cases, width)
+    listings, timing = (table.nodes.values, table.nodes.ends), (table.recency, table.days, table.usual_gap)
+    tokens, rest = _gather(*table.tokens, *listings, *timing, *cases, width)
     return Batch(Bags(*tokens), torch.from_numpy(cases.system), *map(torch.from_numpy, rest))
+
+
+@njit(cache=True)  # type: ignore[untyped-decorator]
+def _longer_than_usual(days: float, gaps: int, usual_gap: float) -> float:
+    """The log ratio of a time to the usual time for this many gaps between encounters."""
+    return 0.0 if np.isnan(days) else (np.log1p(abs(days)) - np.log1p(gaps * usual_gap)) / 2
 
 
 @njit(cache=True)  # type: ignore[untyped-decorator]
 def _gather(
     columns: Small, weights: Floats, token_ends: Small, listed: Floats, listed_ends: Integers,
+    decay: float, days: Days, usual_gap: float,
     target: Integers, length: Integers, step: Integers, system: Integers, width: int,
 ) -> tuple[tuple[Small, Floats, Small], tuple[Floats, Integers, Integers, Floats, Floats]]:  # fmt: skip
-    t = m = 0
+    t = m = 0  # places among the tokens and the mentions
     for case in range(len(target)):
         first = target[case] + 1 if step[case] > 0 else target[case] - length[case]
         t += token_ends[first + length[case]] - token_ends[first]
         m += listed_ends[first + length[case]] - listed_ends[first]
     tokens, token_weights, ends = np.empty(t, np.int32), np.empty(t, np.float32), np.zeros(len(target) + 1, np.int32)
-    context = np.empty((len(target), CONTEXT), np.float32)
+    dated = len(days) > 0
+    context = np.zeros((len(target), DATED_CONTEXT if dated else CONTEXT), np.float32)
     cases, nodes = np.empty(m, np.int64), np.empty(m, np.int64)
-    facts, repeated = np.zeros((m, MENTION), np.float32), np.empty((m, 2), np.float32)
+    facts, repeated = np.zeros((m, DATED_MENTION if dated else MENTION), np.float32), np.empty((m, 2), np.float32)
     mention_of = np.full(width, -1)
 
     t = m = 0
     for case in range(len(target)):
-        start = m
+        start, latest = m, target[case] + step[case]
         for lag in range(length[case]):
-            encounter = target[case] + step[case] * (lag + 1)
-            recency = DECAY**lag * (1 - DECAY) / (1 - DECAY ** length[case])  # these sum to 1
+            encounter = latest + step[case] * lag
+            recency = decay**lag * (1 - decay) / (1 - decay ** length[case])  # these sum to 1
+            ago = _longer_than_usual(days[latest] - days[encounter], lag, usual_gap) if dated else 0.0
+            if dated and lag:
+                context[case, CONTEXT + (lag > 1) :] = ago
             for place in range(token_ends[encounter], token_ends[encounter + 1]):
                 tokens[t], token_weights[t] = columns[place], recency * weights[place]
                 t += 1
@@ -134,6 +161,8 @@ def _gather(
                         mention_of[node], cases[m], nodes[m] = m, case, node
                         m += 1
                     own = facts[mention_of[node]]
+                    if dated:
+                        own[MENTION + 2 + (own[0] > 0) :] = ago
                     own[0] += 1
                     for number, value in enumerate((np.float32(1), listed[place, 2], listed[place, 3])):
                         own[1 + number] += value * (lag == 0)
@@ -142,7 +171,7 @@ def _gather(
         context[case, 0], context[case, 1] = np.log(length[case]), step[case] > 0
         for mention in range(start, m):
             own = facts[mention]
-            own[0], own[7], own[8] = np.log(own[0]), context[case, 0], context[case, 1]
+            own[0], own[7 : 7 + context.shape[1]] = np.log(own[0]), context[case]
             repeated[mention, 0], repeated[mention, 1] = np.log(own[5]) - 1, np.log(own[4]) - 1
     return (tokens, token_weights, ends), (context, cases[:m], nodes[:m], facts[:m], repeated[:m])
 

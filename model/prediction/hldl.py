@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from model.bags import Bags, Linear, thinned
-from model.prediction.history import CONTEXT, Batch
+from model.bags import Bags
+from model.prediction.history import CONTEXT, DATED_CONTEXT, Batch
 from model.prediction.recurrence import Recurrence
 from model.prediction.settings import PredictorSettings
 
@@ -43,17 +43,17 @@ class HLDL(nn.Module):
             self.register_buffer(name, getattr(tree, name), persistent=False)
         x, h, n = settings.embedding, settings.width, sum(tree.sizes)
         self.embedding = nn.Parameter(0.05 * torch.randn(tokens, x))
-        self.context = nn.Parameter(torch.zeros(CONTEXT, x))
-        self.W = nn.ModuleList([Linear(x, h), Linear(h + x, h), Linear(h + x, h)])
-        self.U = nn.ModuleList(Linear(h, h) for _ in tree.sizes)
-        self.V = nn.ModuleList(Linear(h, size) for size in tree.sizes)
-        self.W_g = Linear(h, n)
+        self.context = nn.Parameter(torch.zeros(DATED_CONTEXT if settings.gaps else CONTEXT, x))
+        self.W = nn.ModuleList([nn.Linear(x, h), nn.Linear(h + x, h), nn.Linear(h + x, h)])
+        self.U = nn.ModuleList(nn.Linear(h, h) for _ in tree.sizes)
+        self.V = nn.ModuleList(nn.Linear(h, size) for size in tree.sizes)
+        self.W_g = nn.Linear(h, n)
         # With heads of zero, an untrained network answers with the prior: each node's frequency, for p and for g.
         self.register_buffer("prior", torch.zeros(2, n))
         for head in (*self.V, self.W_g):
             for weight in head.parameters():
                 nn.init.zeros_(weight)
-        self.recurrence = Recurrence(n)
+        self.recurrence = Recurrence(n, settings)
 
     def forward(self, batch: Batch) -> Output:
         x = torch.addmm(self.embed(batch.tokens), batch.context, self.context)  # B x embedding
@@ -79,7 +79,7 @@ class HLDL(nn.Module):
         return tokens.times(self.embedding, self.settings.dropout if self.training else 0)
 
     def drop(self, values: Tensor) -> Tensor:
-        return thinned(values, self.settings.dropout) if self.training else values
+        return F.dropout(values, self.settings.dropout) if self.training else values
 
     def degrees(self, output: Output) -> Tensor:
         """rho * [p_1, p_2, p_3] + (1 - rho) * g, with each level scaled to sum to 1."""

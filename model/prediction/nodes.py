@@ -11,11 +11,10 @@ from ehr.encounter import Encounter
 from ehr.terminology.codes import system_of
 from ehr.terminology.trees import Terminology
 from model.prediction.hldl import CLOSED, Tree
+from model.prediction.settings import SPARE
 
 LEVELS = ("chapter", "block", "category")
 MAX_NODES = 3_000
-# Each level ends with this many places for a history's nodes that are not in the tree, so that these can still recur.
-SPARE = 32
 
 Node = tuple[str, ...]  # the code system, then the codes from the chapter down to the node
 Spares = tuple[dict[Node, int], ...]  # at each level, the spare columns that one patient's nodes have taken
@@ -45,12 +44,15 @@ def common_nodes(patients: Iterable[Iterable[Node]]) -> list[Node]:
 
 
 class Nodes:
-    """Gives each node its column in the network's output. The first system is the commonest."""
+    """Gives each node its column in the network's output. The first system is the commonest.
 
-    def __init__(self, known: Sequence[Node]) -> None:
-        self.known = list(known)
+    Each level ends with `spare` columns, which are lent to the nodes of one history that the tree lacks.
+    """
+
+    def __init__(self, known: Sequence[Node], spare: int = SPARE) -> None:
+        self.known, self.spare = list(known), spare
         self.systems = {system: number for number, system in enumerate(dict.fromkeys(node[0] for node in known))}
-        levels = [[*(node for node in known if len(node) == depth), *[()] * SPARE] for depth in (2, 3, 4)]
+        levels = [[*(node for node in known if len(node) == depth), *[()] * spare] for depth in (2, 3, 4)]
         self.sizes = [len(level) for level in levels]
         self.ends = np.cumsum(self.sizes).tolist()
         self.at: list[Node] = [node for level in levels for node in level]
@@ -63,7 +65,7 @@ class Nodes:
         closed = CLOSED * (system != torch.arange(len(self.systems))[:, None])
         alike = torch.arange(len(self.at))
         for end in self.ends:
-            alike[end - SPARE : end] = end - SPARE
+            alike[end - self.spare : end] = end - self.spare
         return Tree(self.sizes, torch.from_numpy(self.parent), closed, alike)
 
     def best(self, degree: NDArray[np.float32], k: int) -> list[NDArray[np.int64]]:
@@ -83,10 +85,10 @@ class Nodes:
                 for place, (node, degree) in enumerate(zip(level, degrees(len(level), ranked), strict=True)):
                     column = self.column.get(node, spare.get(node))
                     if column is None:
-                        if len(spare) == SPARE or (
+                        if len(spare) == self.spare or (
                             k and node[:-1] not in self.column and node[:-1] not in spares[k - 1]
                         ):
                             continue
-                        column = spare[node] = end - SPARE + len(spare)
+                        column = spare[node] = end - self.spare + len(spare)
                     values += (column, number, degree, place == 0 if ranked else degree)
         return values

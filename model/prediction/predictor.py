@@ -2,22 +2,28 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from typing_extensions import TypedDict
 
+from ehr.counterparts import counterparts
 from ehr.encounter import Encounter
 from ehr.errors import NearcaseError, Notice
+from ehr.terminology.codes import ICD
 from ehr.terminology.trees import Concept, Terminology
 from model.features import Features
-from model.prediction.history import WINDOW, Cases, Floats, Listings, Table, as_input, histories
+from model.prediction.history import Cases, Floats, Listings, Table, as_input, histories, start_days
 from model.prediction.hldl import HLDL
 from model.prediction.nodes import LEVELS, Node, Nodes, Spares, paths
+from model.prediction.possible import KINDS, impossible_kinds, kinds_of
 from model.prediction.settings import PredictorSettings
+from model.prediction.upgrade import upgrade
 from model.training import Epoch
 
 
@@ -62,31 +68,32 @@ class Predictor:
     curve: list[Epoch]
 
     def predict(self, history: Sequence[Encounter], k: int, system: str | None, terminology: Terminology) -> Prediction:
-        """The top k of each level. The history is oldest first, and `terminology` gives only the titles."""
-        listed = [paths(encounter, self.features.terminology) for encounter in reversed(history)]
+        """The top k of each level. The history is oldest first. `terminology` gives only titles and `in_history`."""
+        settings, own_terms = self.network.settings, self.features.terminology
+        listed = [path for encounter in reversed(history) for path in paths(encounter, own_terms)]
         system, warnings = self._system(listed, system)
-        window = [as_input(encounter, self.network.settings.presentation) for encounter in history[-WINDOW:]]
+        latest = history[-settings.window :]
+        foreign = system in ICD and any(path[0] != system for path in listed)
+        window = [as_input(self._translated(e, system) if foreign else e, settings.presentation) for e in latest]
         if not any(map(self.features.usable, window)):
             raise NearcaseError("nothing_usable", "The history holds nothing that the model knows", "history")
         warnings += _merged(notice for encounter in window for notice in self.features.notices(encounter))
-        if len(history) > WINDOW:
-            detail = f"Only the latest {WINDOW} encounters shaped this prediction"
+        if len(history) > len(window):
+            detail = f"Only the latest {len(window)} encounters shaped this prediction"
             warnings.append({"code": "long_history", "detail": detail, "items": []})
-        spares: Spares = ({}, {}, {})
-        # Newest first, so that the spare places go to the latest diagnoses.
-        pairs = zip(listed, reversed(window), strict=False)
-        listings = [self.nodes.listed(own, encounter.get("diagnoses_ranked", True), spares) for own, encounter in pairs]
-        table = Table(self.features.bags(window), Listings(reversed(listings)))
-        case = Cases(*np.array([[len(window)], [len(window)], [-1], [self.nodes.systems[system]]]))
-        batch = histories(table, case, len(self.nodes.at))
 
-        with torch.inference_mode():
-            output = self.network(batch)
-            degree, probability = self.network.degrees(output).numpy()[0], output.logit_g.sigmoid().numpy()[0]
+        distinct = set(listed)
+        if foreign:
+            codes = {code for encounter in history for code in encounter.get("diagnoses", ())}
+            same = [other for code in codes for other in counterparts(code, system, terminology)]
+            distinct.update(paths({"diagnoses": same}, own_terms))
+        degree, probability, spares = self._forecast(window, latest, system)
+        if impossible := impossible_kinds(history, [path[-1] for path in distinct]):
+            degree, probability = self._without(impossible, degree, probability)
         probability = self._under_parents(probability, spares)
 
         taken = {column: node for spare in spares for node, column in spare.items()}
-        seen = {path[:depth] for path in set().union(*listed) for depth in (2, 3, 4)}
+        seen = {path[:depth] for path in distinct for depth in (2, 3, 4)}
         levels = []
         for top in self.nodes.best(degree, k):
             named = [self.nodes.at[column] or taken[column] for column in top.tolist()]
@@ -98,19 +105,60 @@ class Predictor:
             "levels": Levels(chapter=chapter, block=block, category=category),
         }
 
-    def _system(self, listed: Sequence[Sequence[Node]], asked: str | None) -> tuple[str, list[Notice]]:
+    def _forecast(
+        self, window: Sequence[Encounter], dated: Sequence[Encounter], system: str
+    ) -> tuple[Floats, Floats, Spares]:
+        """Each column's degree and probability, and the nodes that took spare columns."""
+        settings, terminology = self.network.settings, self.features.terminology
+        spares: Spares = ({}, {}, {})
+        # Newest first, so that the spare places go to the latest diagnoses.
+        listings = [
+            self.nodes.listed(paths(encounter, terminology), encounter.get("diagnoses_ranked", True), spares)
+            for encounter in reversed(window)
+        ]
+        table = Table(self.features.bags(window), Listings(reversed(listings)), settings.recency)
+        if settings.gaps:
+            table = table._replace(days=start_days(dated), usual_gap=float(self.basis["median_gap_days"] or 0))
+        case = Cases(*np.array([[len(window)], [len(window)], [-1], [self.nodes.systems[system]]]))
+        with torch.inference_mode():
+            output = self.network(histories(table, case, len(self.nodes.at)))
+            return self.network.degrees(output).numpy()[0], output.logit_g.sigmoid().numpy()[0], spares
+
+    def _system(self, listed: Sequence[Node], asked: str | None) -> tuple[str, list[Notice]]:
         """The system that was asked for, or else the history's latest that the model knows, or else its commonest."""
         known = self.nodes.systems
         if asked is not None:
             if asked.lower() not in known:
                 raise NearcaseError("unknown_system", f"This model predicts in: {', '.join(known)}", "system")
             return asked.lower(), []
-        used = [path[0] for own in listed for path in own]
+        used = [path[0] for path in listed]
         system = next(filter(known.__contains__, used), next(iter(known)))
         if not used or used[0] == system:
             return system, []
         detail = f"The model was not trained on the code system of the latest diagnosis, so it answers in {system}"
         return system, [{"code": "unknown_system", "detail": detail, "items": used[:1]}]
+
+    def _translated(self, encounter: Encounter, system: str) -> Encounter:
+        """With its diagnoses in the answer's revision of ICD. An ambiguous one takes its commonest category."""
+        terminology, column = self.features.terminology, self.nodes.column
+
+        def rarity(code: str) -> int:
+            return column.get((system, *terminology.levels(code)), len(self.nodes.at))
+
+        choices = (counterparts(code, system, terminology) or (code,) for code in encounter.get("diagnoses", ()))
+        return {**encounter, "diagnoses": list(dict.fromkeys(min(codes, key=rarity) for codes in choices))}
+
+    @cached_property
+    def _columns_of_kinds(self) -> dict[str, NDArray[np.int64]]:
+        kinds = [kinds_of(node[-1]) if node else frozenset() for node in self.nodes.at]
+        return {name: np.flatnonzero([name in own for own in kinds]) for name in KINDS}
+
+    def _without(self, kinds: Iterable[str], degree: Floats, probability: Floats) -> tuple[Floats, Floats]:
+        """Gives these kinds of diagnosis no chance, and shares their degrees among the rest of each level."""
+        for name in kinds:
+            degree[self._columns_of_kinds[name]] = probability[self._columns_of_kinds[name]] = 0
+        totals = np.add.reduceat(degree, [0, *self.nodes.ends[:-1]])
+        return degree / np.maximum(totals, 1e-30).repeat(self.nodes.sizes), probability
 
     def _under_parents(self, probability: Floats, spares: Spares) -> Floats:
         """No node is likelier than its parent."""
@@ -127,6 +175,7 @@ class Predictor:
         meta = {
             "settings": asdict(self.network.settings),
             "concepts": sorted([c.code, c.parent, c.maps_to] for c in added if c.parent or c.maps_to),
+            "edition": self.features.terminology.edition,
             "features": self.features.state(),
             "nodes": self.nodes.known,
             "basis": self.basis,
@@ -136,10 +185,12 @@ class Predictor:
 
     @classmethod
     def from_state(cls, meta: dict[str, Any], tensors: dict[str, Tensor]) -> "Predictor":
-        terminology = Terminology(Concept(code, None, parent, maps_to) for code, parent, maps_to in meta["concepts"])
+        meta, tensors = upgrade(meta, tensors)
+        concepts = (Concept(code, None, parent, maps_to) for code, parent, maps_to in meta["concepts"])
+        terminology, settings = Terminology(concepts, meta["edition"]), PredictorSettings(**meta["settings"])
         features = Features.from_state(meta["features"], "medications", terminology)
-        nodes = Nodes([tuple(node) for node in meta["nodes"]])
-        network = HLDL(features.size, nodes.tree(), PredictorSettings(**meta["settings"]))
+        nodes = Nodes([tuple(node) for node in meta["nodes"]], settings.spare)
+        network = HLDL(features.size, nodes.tree(), settings)
         network.load_state_dict(tensors)
         return cls(features, nodes, network.eval(), meta["basis"], meta["curve"])
 

@@ -20,7 +20,6 @@ MAX_EXAMPLES = 200_000
 ROWS_PER_EPOCH = 60_000
 _BATCH = 512
 _STEPS = 8  # in an epoch at least
-_RATE = 3e-3
 
 
 def pretrain(
@@ -48,7 +47,10 @@ def pretrain(
     batch = min(_BATCH, max(8, rows // _STEPS))
     schedule = Schedule(settings.pretraining, settings.pretraining, batch, rows)
     optimizer = torch.optim.AdamW(
-        learner.parameters(), _RATE, weight_decay=settings.decay * batch / max(rows, batch * _STEPS), fused=True
+        learner.parameters(),
+        settings.pretraining_rate,
+        weight_decay=settings.decay * batch / max(rows, batch * _STEPS),
+        fused=True,
     )
     falling = count(0, -1)  # in place of a validation loss, so that the last epoch is kept
     stage = "Pretraining the predictor"

@@ -3,18 +3,17 @@
 import torch
 from torch import Tensor, nn
 
-from model.bags import Linear
-from model.prediction.history import MENTION, Batch
-
-_WIDTH = 32
+from model.prediction.history import DATED_MENTION, MENTION, Batch
+from model.prediction.settings import PredictorSettings
 
 
 class Recurrence(nn.Module):
-    def __init__(self, nodes: int) -> None:
+    def __init__(self, nodes: int, settings: PredictorSettings) -> None:
         super().__init__()
-        self.node = nn.Parameter(torch.zeros(nodes, _WIDTH))  # heart failure recurs, and appendicitis does not
-        self.hidden = Linear(MENTION + 2, _WIDTH)
-        self.chance = Linear(_WIDTH, 2)
+        width, facts = settings.recurrence_width, DATED_MENTION if settings.gaps else MENTION
+        self.node = nn.Parameter(torch.zeros(nodes, width))  # heart failure recurs, and appendicitis does not
+        self.hidden = nn.Linear(facts + 2, width)
+        self.chance = nn.Linear(width, 2)
 
     def forward(self, batch: Batch, nodes: Tensor, logits: Tensor, prior: Tensor) -> Tensor:
         """`logits`, `prior` and the result are M x 2, for p and for g."""

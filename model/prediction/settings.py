@@ -2,29 +2,38 @@
 
 from dataclasses import dataclass
 
+WINDOW, RECENCY, SPARE = 20, 0.8, 32
+
 
 @dataclass(frozen=True)
 class PredictorSettings:
     """The default model. `PUBLISHED` is the paper's."""
 
+    window: int = WINDOW  # the latest encounters that are read; an earlier one would have under 0.3% of the weight
+    recency: float = RECENCY  # an encounter's weight, over that of the one after it
+    spare: int = SPARE  # places at each level for a history's nodes that are not in the tree, so that these can recur
+    recurrence_width: int = 32
     embedding: int = 128
     width: int = 128
-    dropout: float = 0.2
-    decay: float = 45.0  # AdamW's, times the steps in an epoch, so that little data is held closer to the prior
-    rate: float = 1e-3
+    dropout: float = 0.1
+    decay: float = 30.0  # AdamW's, times the steps in an epoch, so that little data is held closer to the prior
+    rate: float = 2e-3
     rho: float = 1.0
-    tau: float = 2.0
+    tau: float = 5.0
     hierarchy_loss: bool = False
     cross_entropy: bool = True  # for g, which is then a calibrated probability
     recurrence: bool = True
     shortcut: bool = True  # the heads read the embedding too, which must then be as wide as the layers
     presentation: bool = True  # age, sex and observations as input
+    gaps: bool = True  # the days between encounters as input; training turns it off where too few have dates
     backwards: bool = True  # histories read from the end as further cases
-    pretraining: int = 10  # epochs
+    pretraining: int = 6  # epochs
+    pretraining_rate: float = 5e-3
     pretrain_on_all: bool = True  # False takes only the patients with one encounter
     epochs: int = 12
+    passes: int = 3  # over the cases at most, unless they are so few that more passes cost little
     patience: int = 2
-    average: float = 1.5  # epochs over which the weights are averaged
+    average: float = 0.25  # the weights are averaged over this share of the epochs
     seed: int = 0
 
 
@@ -35,14 +44,19 @@ PUBLISHED = PredictorSettings(
     decay=0.0,
     rate=1e-3,
     rho=0.5,
+    tau=2.0,
     hierarchy_loss=True,
     cross_entropy=False,
     recurrence=False,
     shortcut=False,
     presentation=False,
+    gaps=False,
     backwards=False,
+    pretraining=10,
+    pretraining_rate=3e-3,
     pretrain_on_all=False,
     epochs=40,
+    passes=40,
     patience=8,
     average=0.0,
 )

@@ -1,7 +1,8 @@
 """Training the predictor: pretraining on single encounters, and then on histories."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
 import numpy as np
@@ -13,7 +14,7 @@ from ehr.errors import NearcaseError
 from ehr.terminology.trees import Terminology
 from model.features import Features
 from model.prediction.history import (
-    WINDOW,
+    DAY,
     Batch,
     Cases,
     Listings,
@@ -22,10 +23,11 @@ from model.prediction.history import (
     as_input,
     by_patient,
     histories,
+    start_days,
     targets,
 )
 from model.prediction.hldl import HLDL
-from model.prediction.nodes import SPARE, Nodes, Spares, common_nodes, paths
+from model.prediction.nodes import Nodes, Spares, common_nodes, paths
 from model.prediction.predictor import Basis, Predictor
 from model.prediction.pretraining import pretrain
 from model.prediction.settings import PredictorSettings
@@ -35,10 +37,10 @@ MIN_CASES = 20
 MIN_VALIDATION = 10
 MAX_VALIDATION = 4_000
 ROWS_PER_EPOCH = 50_000
+MIN_DRAWN = 60_000  # cases in all, however many passes that takes
 BATCH = 256
 _STEPS = 16  # in an epoch at least, by smaller batches where there are few cases
 _QUICK_RATE = 2e-2
-_DAY = 86_400
 
 Patients = list[Patient]
 
@@ -89,7 +91,8 @@ def prepare(
     if not basis["returned"]:
         raise NearcaseError("cannot_train", "No patient has two encounters, so there is no next one to learn from.")
     learning, checking = _enough_to_validate(learning, checking)
-    nodes = Nodes(common_nodes([path for e in patient for path in paths(e, terminology)] for patient in learning))
+    common = common_nodes([path for e in patient for path in paths(e, terminology)] for patient in learning)
+    nodes = Nodes(common, settings.spare)
     everyone = [*learning, *checking]
 
     def inputs(patients: Patients) -> Iterator[Record]:
@@ -98,8 +101,12 @@ def prepare(
 
     features = Features.fit(inputs(learning), "medications", terminology)
     listings = Listings(listed for patient in everyone for listed in _listed(patient, nodes, terminology))
-    table = Table(features.bags(inputs(everyone)), listings)
-    cases = _cases(table, everyone)
+    table = Table(features.bags(inputs(everyone)), listings, settings.recency)
+    if settings.gaps and len(_gaps(learning)) >= MIN_CASES:
+        table = table._replace(
+            days=start_days(chain.from_iterable(everyone)), usual_gap=basis["median_gap_days"] or 0.0
+        )
+    cases = _cases(table, everyone, settings.window)
     trained, forwards = cases.target < sum(map(len, learning)), cases.step < 0
     checked = np.flatnonzero(forwards & ~trained)
     if (trained & forwards).sum() < MIN_CASES or not len(checked):
@@ -112,12 +119,17 @@ def prepare(
     return Prepared(features, nodes, table, cases.take(trained), cases.take(checked), learning, basis)
 
 
+def _gaps(patients: Patients) -> list[float]:
+    """The days from each dated encounter to the patient's next one."""
+    pairs = (pair for patient in patients for pair in pairwise(patient))
+    return [(timestamp(b["start"]) - timestamp(a["start"])) / DAY for a, b in pairs if "start" in a and "start" in b]
+
+
 def _basis(patients: Patients) -> Basis:
-    pairs = [pair for patient in patients for pair in pairwise(patient)]
-    gaps = [timestamp(b["start"]) - timestamp(a["start"]) for a, b in pairs if "start" in a and "start" in b]
+    encounters, gaps = sum(map(len, patients)), _gaps(patients)
     return {
-        "returned": round(len(pairs) / max(sum(map(len, patients)), 1), 4),
-        "median_gap_days": round(float(np.median(gaps)) / _DAY, 1) if gaps else None,
+        "returned": round((encounters - len(patients)) / max(encounters, 1), 4),
+        "median_gap_days": round(float(np.median(gaps)), 1) if gaps else None,
     }
 
 
@@ -142,7 +154,7 @@ def _listed(patient: Sequence[Record], nodes: Nodes, terminology: Terminology) -
     return [nodes.listed(paths(e, terminology), e.get("diagnoses_ranked", True), spares) for e in patient]
 
 
-def _cases(table: Table, patients: Patients) -> Cases:
+def _cases(table: Table, patients: Patients, window: int) -> Cases:
     """Each encounter, in each system that it is coded in, after its earlier encounters and before its later ones."""
     lengths = np.array([len(patient) for patient in patients])
     earlier = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
@@ -150,7 +162,7 @@ def _cases(table: Table, patients: Patients) -> Cases:
     encounter, system = np.arange(len(earlier)).repeat(np.diff(table.nodes.ends)), table.nodes.values[:, 1].astype(int)
     systems = system.max(initial=0) + 1
     target, system = np.divmod(np.unique(encounter * systems + system), systems)
-    length = np.minimum(np.concatenate([earlier[target], later[target]]), WINDOW)
+    length = np.minimum(np.concatenate([earlier[target], later[target]]), window)
     return Cases(np.tile(target, 2), length, np.repeat([-1, 1], len(target)), np.tile(system, 2)).take(length > 0)
 
 
@@ -158,7 +170,7 @@ def pretrained(data: Prepared, settings: PredictorSettings, progress: Progress, 
     """A network that knows the nodes' frequencies and single encounters, and has yet to see a history."""
     tree = data.nodes.tree()
     with seeded(settings.seed):
-        network = HLDL(data.features.size, tree, settings)
+        network = HLDL(data.features.size, tree, replace(settings, gaps=len(data.table.days) > 0))
     network.prior.copy_(_prior(data))
     network.to(device)
     if settings.pretraining:
@@ -181,7 +193,8 @@ def fit_predictor(data: Prepared, settings: PredictorSettings, progress: Progres
 
     rows = len(cases.target)
     batch = min(BATCH, max(8, rows // _STEPS))
-    schedule = Schedule(settings.epochs, settings.patience, batch, ROWS_PER_EPOCH, settings.average)
+    epochs = min(settings.epochs, math.ceil(max(settings.passes * rows, MIN_DRAWN) / min(rows, ROWS_PER_EPOCH)))
+    schedule = Schedule(epochs, settings.patience, batch, ROWS_PER_EPOCH, settings.average * epochs)
     optimizer = _optimizer(network, max(_STEPS, min(rows, ROWS_PER_EPOCH) / batch))
     stage = "Training the predictor"
     curve = fit(
@@ -221,6 +234,6 @@ def _prior(data: Prepared) -> Tensor:
     share = np.bincount(column, weight * degree / totals[system], data.width)
     listed = np.bincount(column, weight / totals[system], data.width)
     for end in nodes.ends:
-        share[end - SPARE : end] = listed[end - SPARE : end] = 0
+        share[end - nodes.spare : end] = listed[end - nodes.spare : end] = 0
     floor = 0.1 / totals.sum()
     return torch.stack([torch.tensor(share + floor).log(), torch.tensor(listed + floor).logit(1e-7)])

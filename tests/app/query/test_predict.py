@@ -1,14 +1,13 @@
-from collections import Counter
-
 import pytest
 
+from ehr.follow_up import has_died
+from model.prediction.history import by_patient
 from tests.support.site import anonymous, train_on
 
 
 @pytest.fixture
 def history(records):
-    patient_id = Counter(record["patient_id"] for record in records).most_common(1)[0][0]
-    return [record for record in records if record["patient_id"] == patient_id]
+    return max((patient for patient in by_patient(records) if not has_died(patient)), key=len)
 
 
 def test_a_stored_patient_and_their_history_in_any_order_get_one_answer(site, history, model):
@@ -16,6 +15,21 @@ def test_a_stored_patient_and_their_history_in_any_order_get_one_answer(site, hi
     assert answer["model"] == model.id
     assert {level: len(nodes) for level, nodes in answer["levels"].items()} == {"chapter": 3, "block": 3, "category": 3}
     assert site.http.post("/predict", json={"history": list(map(anonymous, history))[::-1], "k": 3}).json() == answer
+
+
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_a_patient_who_has_died_has_no_next_encounter(site):
+    alive = {"age": 80, "diagnoses": ["icd10cm:I50.9"], "outcomes": {"died": False}}
+    deaths = [
+        {"death": "2024-01-01"},
+        {"outcomes": {"died": True}},
+        {"outcomes": {"death": {"event": True, "days": 9}}},
+    ]
+    for death in deaths:
+        answer = site.http.post("/predict", json={"history": [alive | death, alive]}).json()
+        assert answer["levels"] == {"chapter": [], "block": [], "category": []}
+        assert [warning["code"] for warning in answer["warnings"]] == ["deceased"]
+    assert site.http.post("/predict", json={"history": [alive]}).json()["levels"]["category"]
 
 
 def test_bad_queries(site, records):

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from ehr.terminology.trees import Terminology
 from model.bags import Bags
-from model.prediction.history import DECAY, Cases, Listings, Table, histories, targets
+from model.prediction.history import Cases, Listings, Table, histories, targets
 from model.prediction.hldl import HLDL
-from model.prediction.nodes import SPARE, Nodes, common_nodes, paths
-from model.prediction.settings import PUBLISHED
+from model.prediction.nodes import Nodes, common_nodes, paths
+from model.prediction.settings import PUBLISHED, RECENCY, SPARE
 from model.training import seeded
 
 TERMS = Terminology()
@@ -77,7 +77,7 @@ def test_a_history_is_summed_as_a_plain_loop_sums_it(lists, backwards):
     length = len(encounters) - 1
     rows = list(range(1, length + 1) if backwards else reversed(range(length)))
     batch = histories(table_of(encounters), case(0, length, 1) if backwards else case(length, length), WIDTH)
-    weights = DECAY ** np.arange(length) / (DECAY ** np.arange(length)).sum()
+    weights = RECENCY ** np.arange(length) / (RECENCY ** np.arange(length)).sum()
     assert batch.tokens.columns.tolist() == rows
     assert batch.tokens.weights == pytest.approx(weights, abs=1e-6)
     expected = {}

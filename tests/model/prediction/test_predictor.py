@@ -2,6 +2,7 @@ import random
 import subprocess
 import sys
 from dataclasses import replace
+from datetime import date, timedelta
 
 import numpy as np
 import orjson
@@ -15,10 +16,10 @@ from ehr.terminology.trees import Concept, Terminology
 from model.baselines import categories, frequency, history_and_frequency
 from model.calibration import calibration_error, reliability
 from model.metrics import PredictionTruth, prediction_scores
-from model.prediction.history import WINDOW, by_patient
-from model.prediction.nodes import MAX_NODES, SPARE
+from model.prediction.history import by_patient
+from model.prediction.nodes import MAX_NODES
 from model.prediction.predictor import Predictor
-from model.prediction.settings import PUBLISHED, PredictorSettings
+from model.prediction.settings import PUBLISHED, SPARE, WINDOW, PredictorSettings
 from model.prediction.training import train_predictor
 
 TERMS = Terminology([Concept("snomed:84114007", "Heart failure", maps_to="icd10cm:I50.9")])
@@ -112,7 +113,9 @@ def test_every_answer_is_a_distribution_over_one_tree(predictor, history, system
         assert sum(degrees) == pytest.approx(1, abs=1e-4) and degrees == sorted(degrees, reverse=True)
         assert all(0 <= diagnosis["probability"] <= above[diagnosis["parent"]] for diagnosis in level)
         listed = {TERMS.levels(code)[depth] for encounter in history for code in encounter["diagnoses"]}
-        assert all(diagnosis["in_history"] == (diagnosis["code"] in listed) for diagnosis in level)
+        marked = {diagnosis["code"] for diagnosis in level if diagnosis["in_history"]}
+        assert marked >= listed.intersection(diagnosis["code"] for diagnosis in level)
+        assert marked <= listed or len({code.partition(":")[0] for code in listed | marked}) > 1
         above = {diagnosis["code"]: diagnosis["probability"] for diagnosis in level}
         assert len(above) == len(level)
     assert len({code.partition(":")[0] for code in codes(answer)} | {system} - {None}) == 1
@@ -126,6 +129,70 @@ def test_the_answer_is_in_the_system_of_the_latest_diagnoses_unless_another_is_n
     with pytest.raises(NearcaseError) as caught:
         predict(predictor, history, system="icd11")
     assert (caught.value.code, caught.value.field) == ("unknown_system", "system")
+
+
+def test_a_diagnosis_in_the_other_revision_is_in_the_history_and_can_recur(predictor):
+    def marked(code, system):
+        answer = predict(predictor, [{"age": 70, "diagnoses": [code]}], 5, system)
+        return {diagnosis["code"] for diagnosis in answer["levels"]["category"] if diagnosis["in_history"]}
+
+    assert marked("icd9cm:428.0", "icd10cm") == {"icd10cm:I50"}
+    assert marked("icd10cm:I50.23", "icd9cm") == {"icd9cm:428"}
+    assert marked("icd9cm:496", "icd10cm") == {"icd10cm:J44"}
+
+
+@pytest.fixture(scope="module")
+def careless():
+    """Trained on records in which anyone may have anything."""
+    rng, pool = random.Random(0), ["O24.9", "O99.0", "N40.0", "N80.0", "P07.3", "I10"]
+    return trained([r | {"diagnoses": [f"icd10cm:{code}" for code in rng.sample(pool, 3)]} for r in generate(120)])
+
+
+@pytest.mark.parametrize(
+    ("patient", "possible"),
+    [
+        ({"sex": "male", "age": 25}, "I10 N40"),
+        ({"sex": "female", "age": 25}, "I10 N80 O24 O99"),
+        ({"sex": "female", "age": 80}, "I10 N80"),
+        ({"sex": "male", "age": 0}, "I10 P07"),
+        ({"sex": "other", "age": 25}, "I10 N40 N80 O24 O99"),
+        ({"diagnoses": ["icd10cm:I10"]}, "I10 N40 N80 O24 O99 P07"),
+        ({"sex": "male", "age": 25, "diagnoses": ["icd10cm:O24.9"]}, "I10 N40 O24 O99"),
+    ],
+)
+def test_an_impossible_diagnosis_has_no_chance_unless_the_history_has_its_kind(careless, patient, possible):
+    answer = predict(careless, [patient, {"diagnoses": ["icd10cm:I10"]}])
+    assert sorted(codes(answer)) == [f"icd10cm:{code}" for code in possible.split()]
+    assert ("icd10cm:O00-O9A" in codes(answer, "chapter")) == ("O24" in possible)
+    for level in answer["levels"].values():
+        assert sum(diagnosis["degree"] for diagnosis in level) == pytest.approx(1, abs=1e-4)
+
+
+def test_it_learns_from_the_gaps_between_encounters_where_there_are_dates():
+    def visits(gap, patient="query"):
+        """Only the gap between the first two visits tells what the third is for."""
+        third = "icd10cm:N18.6" if gap < 30 else "icd10cm:J18.9"
+        days = [date(2020, 1, 1) + timedelta(day) for day in (0, gap, gap + 60)]
+        return [
+            {"patient_id": patient, "encounter_id": f"{patient}-{day}", "start": str(day), "diagnoses": [code]}
+            for day, code in zip(days, ("icd10cm:I10", "icd10cm:E11.9", third), strict=True)
+        ]
+
+    records = [record for n in range(300) for record in visits((3, 400)[n % 2] + n % 7, f"p{n}")]
+    dated = trained(records, PredictorSettings())
+    for gap, expected in ((5, "icd10cm:N18"), (380, "icd10cm:J18")):
+        (first,) = predict(dated, visits(gap)[:2], 1)["levels"]["category"]
+        assert first["code"] == expected and first["probability"] > 0.7
+    undated = trained([{name: value for name, value in r.items() if name != "start"} for r in records])
+    assert predict(undated, visits(5)[:2]) == predict(undated, visits(380)[:2])
+
+
+def test_a_saved_predictor_answers_by_its_own_constants():
+    odd = trained(generate(120), replace(QUICK, window=3, recency=0.5, spare=4, recurrence_width=8))
+    meta, tensors = odd.state()
+    history = generate(10)[:5]
+    assert predict(Predictor.from_state(orjson.loads(orjson.dumps(meta)), tensors), history) == predict(odd, history)
+    assert codes(predict(odd, history)) == codes(predict(odd, history[-3:]))
 
 
 def test_a_flat_system_has_one_chapter_and_one_block(predictor):
