@@ -158,7 +158,8 @@ class Predictor:
         for name in kinds:
             degree[self._columns_of_kinds[name]] = probability[self._columns_of_kinds[name]] = 0
         totals = np.add.reduceat(degree, [0, *self.nodes.ends[:-1]])
-        return degree / np.maximum(totals, 1e-30).repeat(self.nodes.sizes), probability
+        degree /= np.maximum(totals, 1e-30).repeat(self.nodes.sizes)
+        return degree, probability
 
     def _under_parents(self, probability: Floats, spares: Spares) -> Floats:
         """No node is likelier than its parent."""
