@@ -20,6 +20,8 @@ from app.store.audit import Event
 from app.store.sign_ins import Person, SignIn
 from ehr.errors import NearcaseError
 
+# The page asks these by itself, so they do not keep an idle sign-in alive.
+_POLLED = {"/session", "/admin/jobs", "/admin/jobs/{id}"}
 _NOBODY = Caller("", "key", frozenset())
 _CANNOT_BE_KNOWN = "Send a key, as `Authorization: Bearer KEY`"
 
@@ -34,6 +36,7 @@ class Call:
     limiter: Limiter
     event: Event
     checked: ServingState | None = None  # the serving state, if it was found current as this request began
+    write_id: int | None = None  # the store's last write, as read with the key
     caller: Caller = _NOBODY
     sign_in: SignIn | None = None
     shows_patients: bool = False
@@ -76,9 +79,8 @@ class Call:
         seen = [*event.patients, *event.shown, *event.small_cohort]
         if seen and (seconds := patients_shown.add(self.sessions.database, self.caller.person, seen, limit)):
             event.shown, event.small_cohort = [], []
-            refusal = RateLimited(f"One person may be shown {limit:,} different patients in 24 hours", seconds)
-            refusal.code = "patient_limit"
-            raise refusal
+            detail = f"One person may be shown {limit:,} different patients in 24 hours"
+            raise RateLimited(detail, seconds, code="patient_limit")
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ async def _fetch_signing_key(request: Request) -> None:
 
 
 def _admit_key(call: Call, secret: str) -> None:
-    key = keys.find(call.service.database, secret)
+    key, call.write_id = keys.find_with_state(call.service.database, secret)
     call.event.actor = key.name if key else None
     if not key or key.revoked:
         call.refuse("This key is wrong, or has been revoked")
@@ -137,7 +139,7 @@ def _admit_token(call: Call, token: str) -> None:
     _admit_person(call, person, "token")
 
 
-def _admit_cookie(call: Call, active: bool) -> None:
+def _admit_cookie(call: Call) -> None:
     if not (secrets := cookies.session_secrets(call.request)):
         call.refuse(_CANNOT_BE_KNOWN)
     try:
@@ -145,16 +147,17 @@ def _admit_cookie(call: Call, active: bool) -> None:
     except NearcaseError:
         call.count_failure()
         raise
+    active = call.request.scope["route"].path not in _POLLED
     if not (sign_in := call.sessions.find(secrets, active=active)):
         call.refuse("This sign-in has ended. Sign in again")
     call.sign_in = sign_in
     _admit_person(call, sign_in.person, "launch" if sign_in.sealed else "sign_in")
 
 
-def _with_scope(scope: Scope | None, *, shows_patients: bool = False, active: bool = True) -> Access:
+def _with_scope(scope: Scope | None, *, shows_patients: bool = False) -> Access:
     def admit(call: Call) -> None:
         if not (token := _bearer(call.request)):
-            _admit_cookie(call, active)
+            _admit_cookie(call)
         elif _is_jwt(token):
             _admit_token(call, token)
         else:
@@ -171,5 +174,4 @@ SummaryCall = Annotated[Call, Security(_KEY, scopes=["summary"]), _with_scope("s
 QueryCall = Annotated[Call, Security(_KEY, scopes=["query"]), _with_scope("query", shows_patients=True)]
 WriteCall = Annotated[Call, Security(_KEY, scopes=["write"]), _with_scope("write")]
 AdminCall = Annotated[Call, Security(_KEY, scopes=["admin"]), _with_scope("admin")]
-# Any known caller. The request does not keep an idle sign-in alive.
-KnownCall = Annotated[Call, Security(_KEY), _with_scope(None, active=False)]
+KnownCall = Annotated[Call, Security(_KEY), _with_scope(None)]

@@ -8,7 +8,6 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 from typing_extensions import TypedDict
 
-from app.api import sign_in
 from app.api.access import Access, Call
 from app.api.guard import Guarded
 from app.api.problems import MEDIA_TYPE
@@ -103,7 +102,6 @@ class _ForBrowsers:
 
 
 def configure(app: FastAPI, settings: Settings) -> None:
-    sign_in.configure(app, settings)
     app.state.cds = config = read_config(settings.cds_config)
     if config.origins:
         app.add_middleware(_ForBrowsers, origins=config.origins)

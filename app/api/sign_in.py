@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 from typing import Annotated
 
-from fastapi import APIRouter, Body, Depends, FastAPI, Request, Response
+from fastapi import APIRouter, Body, FastAPI, Request, Response
 from fastapi.responses import RedirectResponse
 from pydantic import with_config
 from starlette.concurrency import run_in_threadpool
@@ -21,6 +21,7 @@ from app.access.sessions import Sessions
 from app.api import cookies
 from app.api.access import Access, Call, KnownCall, SummaryCall
 from app.api.guard import Guarded
+from app.api.signature import NO_KEY
 from app.cds import chart, fhir_client
 from app.cds.searches import Sent
 from app.query import summary
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 _open = APIRouter(tags=["sign-in"])
 _guarded = APIRouter(route_class=Guarded, tags=["sign-in"])
 # A callback is how a caller becomes known, so anyone may make one. It is guarded for the sake of its audit entry.
-CallbackCall = Annotated[Call, Depends(lambda: None), Access(lambda _: None)]
+CallbackCall = Annotated[Call, NO_KEY, Access(lambda _: None)]
 
 
 class Options(TypedDict):

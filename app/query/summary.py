@@ -1,20 +1,73 @@
-"""Summaries without records: what is hidden, and what is rounded."""
+"""The two questions for the `summary` scope: about a patient in the request, with no stored record in the answer."""
 
-from typing import cast
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, cast
 
+from app.indexing.serving import ServingState
+from app.query import disclosure
+from app.query.disclosure import MIN_COUNT as MIN_COUNT
+from app.query.disclosure import count as count
+from app.query.retrieve import retrieve
+from app.query.schemas import RetrieveQuery, the_one_of
+from app.query.summary_schemas import Summarized
+from app.store.audit import Event
+from app.store.database import Database
 from ehr.encounter import Encounter
+from ehr.errors import NearcaseError, Notice
+from ehr.readers.fhir.bundle import bundle_history
 
-MIN_COUNT = 11
-STEP = 5
-
-
-def count(exact: int) -> int | None:
-    """
-    >>> [count(n) for n in (0, 10, 11, 12, 13, 198)]
-    [None, None, 11, 11, 15, 200]
-    """
-    return max(MIN_COUNT, round(exact / STEP) * STEP) if exact >= MIN_COUNT else None
+COHORTS = (200, 100, 50)
+# Whatever else a request may hold names a stored patient, or lets the caller move patients in and out of the cohort.
+ALLOWED = {"encounter", "history", "bundle", "k", "cohort", "system"}
+IDS = ("patient_id", "encounter_id")
+TOO_FEW = Notice(
+    code="small_cohort", detail=f"Fewer than {COHORTS[-1]} patients are comparable, so there is no summary", items=[]
+)
 
 
 def without(encounter: Encounter, *names: str) -> Encounter:
     return cast(Encounter, {name: value for name, value in encounter.items() if name not in names})
+
+
+def check(query: Mapping[str, Any], own_patient: str | None) -> None:
+    """An id inside an encounter is refused too: it leaves that patient out, and two answers would differ by them.
+
+    `own_patient` is the patient on whose chart an EHR launched the page.
+    """
+    refused = [name for name in query if name not in ALLOWED]
+    encounters = {"encounter": query.get("encounter", {})}
+    encounters |= {f"history[{place}]": it for place, it in enumerate(query.get("history", ()))}
+    for place, encounter in encounters.items():
+        ids = [name for name in IDS if name in encounter and (name, encounter[name]) != ("patient_id", own_patient)]
+        refused += [f"{place}.{name}" for name in ids]
+    if refused:
+        raise NearcaseError("forbidden", "This needs the query scope. Leave it out to get a summary", refused[0])
+
+
+def similar_patients(database: Database, serving: ServingState, query: RetrieveQuery, event: Event) -> Summarized:
+    """`k` and `cohort` are ignored. A Bundle always has ids, so they are dropped."""
+    given = the_one_of(query, "encounter", "history", "bundle")
+    notices: list[Notice] = []
+    if given == "bundle":
+        history, notices = bundle_history(query["bundle"], serving.terminology, serving.bundles)
+        query = {"encounter": without(history[-1], *IDS)}
+    noted = replace(event)  # nobody is shown, so the neighbours stay out of the audit entry
+    answer = retrieve(database, serving, {**query, "k": 1, "cohort": COHORTS[0]}, noted)
+    comparable = answer["cohort"]["size"] if answer["cohort"] else 0
+    size = next((it for it in COHORTS if it <= comparable), 0)
+    if size not in (0, comparable):
+        answer = retrieve(database, serving, {**query, "k": 1, "cohort": size}, noted)
+    event.model, event.patients = noted.model, noted.patients
+    notices += [it for it in answer["warnings"] if it["code"] != "small_cohort"] + ([] if size else [TOO_FEW])
+    cohort, stored = answer["cohort"], serving.population.encounters
+    summarized: Summarized = {
+        "model": answer["model"],
+        "summary": True,
+        "neighbors": (),
+        "cohort": disclosure.without_small_counts(cohort, stored) if cohort and size else None,
+        "warnings": notices,
+    }
+    if given == "bundle":
+        summarized["query"] = query["encounter"]
+    return summarized

@@ -13,6 +13,7 @@ from app.store import audit, revisions
 from app.store.access_tables import keys
 from app.store.audit import Event
 from app.store.database import Database
+from app.store.tables import state
 from ehr.errors import NearcaseError
 
 RATE = r"[1-9][0-9]{0,8}/(second|minute|hour|day)"
@@ -34,13 +35,16 @@ def digest_of(secret: str) -> str:
 
 
 def _by_digest(_: Database) -> ClauseElement:
-    return _KEYS.where(keys.c.digest == bindparam("digest"))
+    return _KEYS.add_columns(select(state.c.write_id).scalar_subquery()).where(keys.c.digest == bindparam("digest"))
 
 
-def find(database: Database, secret: str) -> Key | None:
-    """Read afresh for every request, so that a revocation holds at once everywhere."""
+def find_with_state(database: Database, secret: str) -> tuple[Key | None, int | None]:
+    """The key, and the id of the store's last write, which saves a query a second round trip.
+
+    It is read afresh for every request, so that a revocation holds at once everywhere.
+    """
     rows = database.quick(_by_digest, digest=digest_of(secret))
-    return Key(*rows[0]) if rows else None
+    return (Key(*rows[0][:-1]), rows[0][-1]) if rows else (None, None)
 
 
 def create(

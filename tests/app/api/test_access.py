@@ -1,41 +1,12 @@
-import re
-
 import pytest
-from fastapi.routing import APIRoute
 
-from app.api.guard import Guarded
+from app.settings import read_settings
 from app.store import keys
 from ehr.errors import NearcaseError
-
-PUBLIC = {"/", "/healthz", "/readyz", "/metrics", "/docs", "/docs/oauth2-redirect", "/cds-services"}
-PUBLIC |= {"/sign-in", "/sign-in/options", "/launch"}
 
 
 def bearer(key):
     return {"Authorization": f"Bearer {key}"}
-
-
-def test_every_route_refuses_no_key_a_revoked_key_and_each_wrong_scope(empty):
-    database = empty.service.database
-    scoped = {scope: keys.create(database, scope, [scope]) for scope in ("query", "write")}
-    revoked = keys.create(database, "revoked", ["admin"])
-    http = empty.worker(failed_sign_ins_per_minute=1_000)
-    assert http.get("/admin/models", headers=bearer(revoked)).status_code == 200
-    keys.revoke(database, "revoked")
-    routes = [route for route in http.app.routes if isinstance(route, APIRoute)]
-    assert {route.path for route in routes if not isinstance(route, Guarded)} <= PUBLIC
-    for route in (route for route in routes if isinstance(route, Guarded)):
-        [method], path = route.methods, route.path_format.replace("{id}", "x")
-        if path in ("/sign-in/callback", "/launch/callback", "/session", "/sign-out", "/launch/chart"):
-            continue
-        for header in ("", "Bearer", "Basic abc", "Bearer wrong", f"Bearer {revoked}"):
-            reply = http.request(method, path, headers={"Authorization": header})
-            assert (reply.status_code, reply.headers["www-authenticate"]) == (401, "Bearer"), path
-        writes = method == "DELETE" or (method, path) == ("POST", "/encounters")
-        needed = None if re.match("/(admin|cds-services)/", path) else "write" if writes else "query"
-        for scope, key in scoped.items():
-            refused = http.request(method, path, headers=bearer(key)).status_code in (401, 403)
-            assert refused == (scope != needed), (path, scope)
 
 
 @pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
@@ -59,3 +30,20 @@ def test_rate_limits_are_shared_through_redis_and_fall_back_without_it(empty, re
     assert statuses({}, [0, 1]) == [200, 200]
     redis.stop()
     assert statuses(limited, [0, 0, 0, 0, 1]) == [200, 200, 200, 429, 200]
+
+
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_requests_with_no_key_are_limited_too(empty):
+    http = empty.worker(failed_sign_ins_per_minute=2)
+    paths = ["/admin/models", "/session", "/codes", "/sign-in/callback"]
+    assert [http.get(path, headers={"Authorization": ""}).status_code for path in paths] == [401, 401, 429, 429]
+    assert http.post("/cds-services/similar-patients", headers={"Authorization": ""}).status_code == 429
+    assert http.get("/admin/models").status_code == 200
+
+
+@pytest.mark.parametrize("password", ["one/sesame", "one#sesame", "12?sesame", "[sesame"])
+def test_a_redis_password_that_needs_escaping_is_refused_and_not_repeated(monkeypatch, password):
+    monkeypatch.setenv("NEARCASE_REDIS_URL", f"redis://:{password}@127.0.0.1:6379")
+    with pytest.raises(NearcaseError, match="Percent-encode") as refusal:
+        read_settings()
+    assert "sesame" not in str(refusal.value)

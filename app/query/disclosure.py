@@ -1,0 +1,237 @@
+"""What is hidden and what is rounded, for those who may not see other patients' records.
+
+Every answer here is built field by field, so a field that is added to a cohort stays hidden until it is added here.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from app.query import summary_schemas as shape
+from app.query.cohort import Z, wilson
+from app.query.schemas import Cohort, CohortOutcome, Treatment
+
+MIN_COUNT = 11
+STEP = 5  # patients
+RISK_STEP = 0.025  # of the margins around a risk
+Row = Mapping[str, Any]
+
+
+def count(exact: int) -> int | None:
+    """
+    >>> [count(n) for n in (0, 10, 11, 12, 13, 198)]
+    [None, None, 11, 11, 15, 200]
+    """
+    return _rounded(exact) if exact >= MIN_COUNT else None
+
+
+def _rounded(patients: float) -> int:
+    return max(MIN_COUNT, round(patients / STEP) * STEP)
+
+
+class _Group(NamedTuple):
+    """The patients among whom something is counted: their exact number, and the number that is shown."""
+
+    exact: int
+    shown: int
+
+    def within(self, exact: int) -> "_Group":
+        """A part that lacks only a few is shown as the whole, or it would give those few away."""
+        return _Group(exact, self.shown if self.exact - exact < MIN_COUNT else min(_rounded(exact), self.shown))
+
+
+class _Part(NamedTuple):
+    patients: int | None
+    share: float | None
+    marks: shape.Marks
+
+
+def _part(exact: int, group: _Group, share: float | None = None) -> _Part:
+    """The shown share comes from the shown counts, so it tells nothing more than they do."""
+    most = group.shown - MIN_COUNT
+    if exact < MIN_COUNT:
+        return _Part(None, None, {"hidden": True})
+    if group.exact - exact < MIN_COUNT:
+        floor = min(max(most, MIN_COUNT), group.shown)
+        return _Part(floor, round(floor / group.shown, 3), {"at_least": True})
+    shown = _rounded((exact / group.exact if share is None else share) * group.shown)
+    shown = max(MIN_COUNT, min(shown, most)) if share is None else min(shown, group.shown)
+    return _Part(shown, round(shown / group.shown, 3), {})
+
+
+def _interval(part: _Part, group: _Group) -> shape.Interval:
+    if part.patients is None or part.marks:
+        return None
+    low, high = wilson(part.patients, group.shown)
+    return round(low, 3), round(high, 3)
+
+
+def _two_digits(value: float) -> float:
+    return float(f"{value:.2g}")
+
+
+def _overall(share: float | None, among: int) -> float | None:
+    return _two_digits(share) if share is not None and round(share * among) >= MIN_COUNT else None
+
+
+def _step_under(width: float) -> float:
+    """
+    >>> [_step_under(width) for width in (0.3, 1, 7.5)]
+    [0.2, 1, 5]
+    """
+    power = 10 ** math.floor(math.log10(width))
+    return next((step for step in (5 * power, 2 * power) if step <= width), power)  # type: ignore[no-any-return]
+
+
+def _to_step(value: float, width: float) -> float:
+    """Rounds to a step that fits in `width`. With no width, all the values are alike."""
+    if width <= abs(value) * 1e-9:
+        return _two_digits(value)
+    return float(f"{round(value / _step_under(width)) * _step_under(width):.12g}")
+
+
+def _treatment(row: Treatment, everyone: _Group, stored: int) -> shape.SummaryTreatment:
+    part = _part(row["count"], everyone)
+    return {
+        "code": row["code"],
+        "title": row["title"],
+        "count": part.patients,
+        "share": part.share,
+        "interval": _interval(part, everyone),
+        "overall": _overall(row["overall"], stored),
+        **part.marks,
+    }
+
+
+def _rests_on_few(mean: float, margin: float, n: int) -> bool:
+    """Whether a few values make the whole sum, as with a rare outcome that is written as 0 or 1.
+
+    The square of the sum over the sum of the squares is at most the number of values that are not 0.
+    """
+    variance = (margin / Z) ** 2 * (n - 1)
+    distances = (mean, 1 - mean) if 0 <= mean <= 1 else (mean,)
+    return any(n * it**2 < MIN_COUNT * (it**2 + variance) or not it for it in distances)
+
+
+def _outcome(row: CohortOutcome, everyone: _Group, stored: int) -> shape.SummaryOutcome:
+    group, mean = everyone.within(row["n"]), row["mean"]
+    margin = row["interval"][1] - mean if row["interval"] else 0
+    overall = _overall(row["overall"], stored) if 0 <= row["overall"] <= 1 else _two_digits(row["overall"])
+    shown: shape.SummaryOutcome = {
+        "name": row["name"],
+        "kind": row["kind"],
+        "n": group.shown,
+        "mean": None,
+        "interval": None,
+        "overall": overall,
+        "informative": row["informative"],
+    }
+    if row["kind"] == "rate":
+        part = _part(round(mean * row["n"]), group)
+        return {**shown, "mean": part.share, "interval": _interval(part, group), **part.marks}
+    if _rests_on_few(mean, margin, row["n"]):
+        return {**shown, "hidden": True}
+    middle, reach = _to_step(mean, margin), _to_step(margin, margin / 2)
+    return {**shown, "mean": middle, "interval": (float(f"{middle - reach:.12g}"), float(f"{middle + reach:.12g}"))}
+
+
+def _spread(row: Row, n: int) -> shape.SummarySpread:
+    """A quantile is one patient's value, so it is rounded. A quartile needs enough patients beyond it."""
+    if n < MIN_COUNT or row.get("median") is None:
+        return {"median": None, "quartiles": None}
+    low, high = row["quartiles"]
+    median, low, high = (_to_step(value, (high - low) / 4) for value in (row["median"], low, high))
+    return {"median": median, "quartiles": (low, high) if n >= 4 * MIN_COUNT else None}
+
+
+def _makeup(makeup: Row, everyone: _Group) -> shape.SummaryMakeup:
+    age = makeup.get("age") or {}
+    sexes = {sex: _part(exact, everyone).patients for sex, exact in sorted(makeup["sex"].items())}
+    return {
+        "age": _spread(age, age.get("n", 0)),
+        "sex": {sex: shown for sex, shown in sexes.items() if shown},
+        "diagnoses": [
+            {
+                "code": row["code"],
+                "title": row["title"],
+                "count": _part(row["count"], everyone).patients,
+                "category_count": _part(row["category_count"], everyone).patients,
+            }
+            for row in makeup["diagnoses"]
+        ],
+        "observations": [
+            {"name": row["name"], "unit": row["unit"], "n": everyone.within(row["n"]).shown, **_spread(row, row["n"])}
+            for row in makeup["observations"]
+            if row["n"] >= MIN_COUNT
+        ],
+    }
+
+
+def _risk(row: Row, group: _Group, stored: int) -> shape.SummaryRisk:
+    shown: shape.SummaryRisk = {
+        "days": row["days"],
+        "risk": None,
+        "interval": None,
+        "at_risk": None,
+        "overall": _overall(row["overall"], stored),
+    }
+    if row["risk"] is None:  # the day is past the cohort's follow-up
+        return shown
+    part = _part(row["count"], group, row["risk"])
+    if part.share is None or part.marks:
+        return {**shown, "risk": part.share, **part.marks}
+    below, above = (math.ceil(abs(end - row["risk"]) / RISK_STEP) * RISK_STEP for end in row["interval"])
+    interval = round(max(0, part.share - below), 3), round(min(1, part.share + above), 3)
+    return {**shown, "risk": part.share, "interval": interval, "at_risk": count(row["at_risk"])}
+
+
+def _next(following: Row, everyone: _Group, stored: int) -> shape.SummaryNext:
+    if following["n"] < MIN_COUNT:
+        return {"n": None, "among": "returned", "diagnoses": []}
+    returned = everyone.within(following["n"])
+    diagnoses: list[shape.SummaryNextDiagnosis] = [
+        {
+            "code": row["code"],
+            "title": row["title"],
+            "count": part.patients,
+            "new": _part(row["new"], _Group(row["count"], part.patients)).patients,
+            "share": part.share,
+            "overall": _overall(row["overall"], stored),
+            **part.marks,
+        }
+        for row in following["diagnoses"]
+        if (part := _part(row["count"], returned)).patients is not None
+    ]
+    diagnoses.sort(key=lambda it: (-(it["count"] or 0), it["code"]))
+    return {"n": returned.shown, "among": "returned", "diagnoses": diagnoses}
+
+
+def _follow_up(follow_up: Row, everyone: _Group, stored: int) -> shape.SummaryFollowUp:
+    events: list[shape.SummaryEvent] = []
+    for event in follow_up["events"]:
+        if event["n"] >= MIN_COUNT:
+            group = everyone.within(event["n"])
+            risks = [_risk(row, group, stored) for row in event["at"]]
+            events.append({"name": event["name"], "n": group.shown, "informative": event["informative"], "at": risks})
+    return {"events": events, "next": _next(follow_up["next"], everyone, stored)}
+
+
+def without_small_counts(cohort: Cohort, stored: int) -> shape.SummaryCohort:
+    """The cohort has at least `MIN_COUNT` patients, and `stored` is the number of stored encounters.
+
+    A rare drug or outcome is left out, since naming it would say that someone in the cohort has it.
+    """
+    everyone = _Group(cohort["size"], cohort["size"])
+    treatments = [_treatment(row, everyone, stored) for row in cohort["medications"] if row["count"] >= MIN_COUNT]
+    shown: shape.SummaryCohort = {
+        "size": cohort["size"],
+        # The order of the exact counts would tell apart those that were rounded to the same figure.
+        "medications": sorted(treatments, key=lambda it: (-(it["count"] or 0), "at_least" not in it, it["code"])),
+        "outcomes": [_outcome(row, everyone, stored) for row in cohort["outcomes"] if row["n"] >= MIN_COUNT],
+    }
+    given: Row = cohort
+    if makeup := given.get("makeup"):
+        shown["makeup"] = _makeup(makeup, everyone)
+    if follow_up := given.get("follow_up"):
+        shown["follow_up"] = _follow_up(follow_up, everyone, stored)
+    return shown
