@@ -1,5 +1,7 @@
-"""Terminology tables: a plain one of codes, titles, parents and mappings, or a download from OHDSI's Athena."""
+"""Terminology tables: a plain one of codes and their parents and mappings, Athena, or the NDC Directory."""
 
+import csv
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +14,7 @@ from ehr.readers.omop.athena import read_athena
 from ehr.readers.omop.vocabulary import concept_code
 from ehr.readers.reading import BadValue, Reading, ReadOptions, Summary
 from ehr.readers.sheets import WORKBOOKS, column_key, sheets
+from ehr.terminology import directory
 from ehr.terminology.codes import normalize, system_of
 from ehr.terminology.drugs import drug_by_name
 from ehr.terminology.trees import Concept, Terminology
@@ -58,8 +61,31 @@ def _by_name(concepts: list[Concept]) -> Iterator[Concept]:
     return (Concept(name, maps_to=min(to)) for name, to in targets.items() if len(to) == 1 and name not in listed)
 
 
+def _products(path: Path) -> str | None:
+    """The text of the NDC Directory's product.txt, if the path is that file, its folder or its archive."""
+    place = zipfile.Path(path) if suffix(path) == ".zip" and zipfile.is_zipfile(path) else path
+    file = place / "product.txt" if place.is_dir() else place
+    if not file.is_file():
+        return None
+    with file.open("rb") as stream:
+        header = stream.readline(1000)
+        return (header + stream.read()).decode("latin-1") if b"\tSUBSTANCENAME\t" in header else None
+
+
+def _directory(path: Path, text: str) -> Iterator[Concept]:
+    rows = csv.DictReader(text.split("\n"), delimiter="\t", quoting=csv.QUOTE_NONE, restval="")
+    try:
+        products = [directory.Product(*(row[name] for name in directory.COLUMNS)) for row in rows]
+    except (KeyError, csv.Error) as error:
+        raise NearcaseError("invalid_input", f"{path}: Not the FDA's product.txt as it is published: {error}") from None
+    return directory.additions(directory.condense(products))
+
+
 def read_concepts(path: Path) -> Iterator[Concept]:
-    """The concepts of a plain table, or of an Athena download: its folder, or the CONCEPT.csv in it."""
+    """The concepts of a plain table, of an Athena download (its folder or its CONCEPT.csv), or of the NDC Directory."""
+    if products := _products(path):
+        yield from _directory(path, products)
+        return
     reading = Reading(ReadOptions(), Summary(), Terminology())
     text = path.is_file() and suffix(path) not in {*WORKBOOKS, ".parquet"}
     if path.is_dir() or (text and "vocabulary_id" in head(path).partition("\n")[0].lower()):

@@ -3,11 +3,12 @@
 import copy
 import csv
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from ehr.terminology import analytes, gems, procedures, shipped
 from ehr.terminology.codes import ICD, system_of
+from ehr.terminology.medications import DRUG_SYSTEMS, Medications
 
 # A model saves the edition that it was trained with, so a released edition's tables and rules never change.
 # 1 has the ICD diagnosis trees and ATC. 2 adds the GEMs, the procedure trees, the drug table and the analytes' names.
@@ -81,12 +82,17 @@ class Terminology:
         self.lineage = lru_cache(_CACHED)(self._lineage)
         self.levels = lru_cache(_CACHED)(self._levels)
         self.drug_class = lru_cache(_CACHED)(self._drug_class)
+        self.treatments = lru_cache(_CACHED)(self._treatments)
         self.title: Callable[[str], str | None] = lru_cache(_CACHED)(self._title)
+
+    @cached_property
+    def drugs(self) -> Medications:
+        return Medications(self.added)
 
     def with_titles(self, titles: Mapping[str, str]) -> "Terminology":
         """The same trees, in which a code that has no title takes one of these."""
         titled = copy.copy(self)
-        titled.title = lambda code: self.title(code) or titles.get(code)
+        titled.title = lambda code: self.title(code) or titles.get(code) or self._stand_in_title(code)
         return titled
 
     def known(self, code: str) -> bool:
@@ -95,16 +101,28 @@ class Terminology:
             return len(code) - len("atc:") in ATC_LENGTHS
         if self._is_procedure(code) and procedures.title(procedures.undotted(code)):
             return True
+        if self._is_drug(code) and self.drugs.title(self.drugs.standard(code)):
+            return True
         listed = self.levels(code).category if system == "icd10" else code
         return code in self.added or (system in ICD and listed in built_in(system))
 
     def standard(self, code: str) -> str:
-        """Where the user's mappings lead: an NDC to its ATC code, a SNOMED CT concept to its ICD code."""
+        """Where the user's mappings lead, as from an NDC to its ATC code, and then the drug table's."""
         seen = {code}
-        while (concept := self.added.get(code)) and concept.maps_to and concept.maps_to not in seen:
-            code = concept.maps_to
+        while (target := self._target(code)) and target not in seen:
+            code = target
             seen.add(code)
-        return procedures.undotted(code) if self._is_procedure(code) else code
+        return code
+
+    def _target(self, code: str) -> str | None:
+        if (concept := self.added.get(code)) and concept.maps_to:
+            return concept.maps_to
+        if self._is_drug(code):
+            return None if concept and concept.parent else self.drugs.target(code)
+        return procedures.undotted(code) if self._is_procedure(code) else None
+
+    def _is_drug(self, code: str) -> bool:
+        return self.edition > 1 and system_of(code) in DRUG_SYSTEMS
 
     def _analyte(self, name: str) -> str:
         """One name for all the names of a result, through the user's mappings and then the table of analytes."""
@@ -131,21 +149,43 @@ class Terminology:
         concepts = (self.added.get(code), built_in(system).get(code) if system in ICD else None)
         if title := next((concept.title for concept in concepts if concept and concept.title), None):
             return title
+        if self._is_drug(code):
+            return self.drugs.title(self.drugs.standard(code))
         return procedures.title(procedures.undotted(code)) if self._is_procedure(code) else None
 
-    def _lineage(self, code: str) -> tuple[str, ...]:
-        """The standard code, then its ancestors up to the chapter."""
+    def _stand_in_title(self, code: str) -> str | None:
+        """For a code that nobody has titled: its analyte's title, or that of a drug that the user maps to it."""
+        if system_of(code) == "atc":
+            return self.drugs.mapped_titles.get(code) if len(code) == len("atc:") + ATC_LENGTHS[-1] else None
+        match = analytes.find(code) if system_of(code) in ("loinc", "mimic") else None
+        return match.analyte.title if match else None
+
+    def _parent(self, code: str) -> str | None:
+        parent = procedures.parent(code) if self._is_procedure(code) else _built_in_parent(code)
+        parent = parent or (self.added[code].parent if code in self.added else None)
+        return parent or (self.drugs.parent(code) if self._is_drug(code) else None)
+
+    def _chain(self, code: str) -> tuple[str, ...]:
         line: list[str] = []
         node: str | None = code
         while node and (node := self.standard(node)) not in line:  # a user's table may hold a cycle
             line.append(node)
-            parent = procedures.parent(node) if self._is_procedure(node) else _built_in_parent(node)
-            node = parent or (self.added[node].parent if node in self.added else None)
+            node = self._parent(node)
         return tuple(line)
+
+    def _parts(self, line: tuple[str, ...]) -> tuple[str, ...]:
+        """The ingredients of a combination that the user's tables do not place."""
+        parts = self.drugs.ingredients(line[0]) if len(line) == 1 and self._is_drug(line[0]) else ()
+        return parts if len(parts) > 1 else ()
+
+    def _lineage(self, code: str) -> tuple[str, ...]:
+        """The standard code, then its ancestors up to the chapter. A combination has those of each ingredient."""
+        line = self._chain(code)
+        return tuple(dict.fromkeys([*line, *(node for part in self._parts(line) for node in self._chain(part))]))
 
     def _levels(self, code: str) -> Levels:
         """A chapter with no blocks is its own block. A code with no ancestors stands under its system's one block."""
-        line = self.lineage(code)[::-1]
+        line = self._chain(code)[::-1]
         system = system_of(line[0])
         groups = sum("-" in node for node in line) if system in ICD else min(2, len(line) - 1)
         if not groups:
@@ -153,7 +193,27 @@ class Terminology:
         return Levels(line[0], line[min(2, groups) - 1], line[min(groups, len(line) - 1)])
 
     def _drug_class(self, code: str, level: int = 4) -> str:
-        """The drug's ATC class at this level where it is known, and else its standard code."""
-        line = self.lineage(code)
+        """The drug's ATC class at this level, else its pharmacologic class, else its standard code."""
+        line = self._chain(code)
         longest = len("atc:") + ATC_LENGTHS[level - 1]
-        return next((node for node in line if node.startswith("atc:") and len(node) <= longest), line[0])
+        classes = (node for node in line if (node.startswith("atc:") and len(node) <= longest) or node[:4] == "epc:")
+        return next(classes, line[0])
+
+    def _treatments(self, code: str) -> tuple[tuple[str, str], ...]:
+        """The class and the code of each of a drug's ingredients. A flush or a diluent has none.
+
+        The two are the same for an ingredient that has no class, and for a code that is itself a class.
+        """
+        own = self.drugs.standard(code) if self._is_drug(code) else code
+        if self._is_drug(own) and self.drugs.is_flush(own):
+            return ()
+        line = self._chain(code)
+        if parts := self._parts(line):
+            return tuple((self.drug_class(part), self._ingredient(part)) for part in parts)
+        return ((self.drug_class(code), self._ingredient(own if self.standard(own) == line[0] else code)),)
+
+    def _ingredient(self, code: str) -> str:
+        """The standard code, unless a named drug is mapped straight to its class."""
+        standard = self.standard(code)
+        named = self._is_drug(code) and system_of(standard) == "atc" and self.drugs.ingredients(code)
+        return code if named and standard == self.drug_class(code) else standard

@@ -74,7 +74,7 @@ def test_packages_of_one_drug_are_one_treatment():
     assert {terminology.drug_class(package.code) for package in packages} == {"atc:C03CA"}
     assert terminology.drug_class("ndc:0", 2) == "atc:C03"
     assert terminology.drug_class("atc:C03") == "atc:C03"
-    assert terminology.drug_class("drug:insulin") == "drug:insulin"
+    assert terminology.drug_class("drug:zorbex") == "drug:zorbex"
 
 
 NODES = st.sampled_from([f"local:{n}" for n in range(5)])
