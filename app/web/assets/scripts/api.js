@@ -1,39 +1,58 @@
-// Calls to the public API, with the key of this tab. Paths are relative, so a proxy may serve the page under a prefix.
+// Calls to the public API, with this tab's key or else the sign-in's cookie.
+// Paths are relative, so a proxy may serve the page under a prefix.
+
+import { capital } from "./format.js";
 
 const STORED = "nearcase";
-let session = JSON.parse(sessionStorage.getItem(STORED));
+let credentials = JSON.parse(sessionStorage.getItem(STORED));
+
+/** Where in the question a fault lies, such as "encounter 2, age" for `history[1].age`. */
+function placeInWords(field = "") {
+  return field
+    .replace(/^(history|encounter|bundle|filter)(\.|$)/, "")
+    .replace(/^history\[/, "encounter[")
+    .replace(/\[(\d+)\]/g, (_, place) => ` ${Number(place) + 1}`)
+    .replace(/\bdiagnoses(?= \d)/, "diagnosis")
+    .replace(/\b(procedure|medication)s(?= \d)/, "$1")
+    .replace(/\bobservations\./, "result ")
+    .replace(/\.resource\b/, "")
+    .replace(/\.(?=[a-z])/g, ", ");
+}
 
 export class Problem extends Error {
   constructor({ code, detail, field, status }) {
-    super(field ? `${field}: ${detail}` : detail);
-    Object.assign(this, { code, detail, status });
+    const place = placeInWords(field);
+    super(place ? `${capital(place)}: ${detail}` : detail);
+    Object.assign(this, { code, status });
   }
 }
 
-export const signedIn = () => session !== null;
-
-export function setSession(given) {
-  session = given;
+/** Keeps `{key, person}` for this tab, or with null forgets them. */
+export function setKey(given) {
+  credentials = given;
   if (given) sessionStorage.setItem(STORED, JSON.stringify(given));
   else sessionStorage.removeItem(STORED);
 }
 
-// A header is bytes, and the server reads them as UTF-8.
-const asHeader = (text) => String.fromCharCode(...new TextEncoder().encode(text));
-
-/** A GET, or a POST of `body`. Throws a Problem, and raises the `refused` event for a key that is no good. */
-export async function call(path, { query, body, signal } = {}) {
-  const headers = { Authorization: `Bearer ${asHeader(session?.key ?? "")}` };
-  if (session?.person) headers["X-Acting-User"] = asHeader(session.person);
-  const post = body && {
-    method: "POST",
-    body: JSON.stringify(body),
-    headers: { ...headers, "Content-Type": "application/json" },
+function headers(body) {
+  const { key, person } = credentials ?? {};
+  return {
+    "X-Requested-With": "nearcase", // another site cannot send this, so the server takes the cookie only with it
+    ...(key && { Authorization: `Bearer ${encodeURIComponent(key)}` }),
+    ...(person && { "X-Acting-User": encodeURIComponent(person) }),
+    ...(body && { "Content-Type": "application/json" }),
   };
+}
+
+/** A GET, or a POST of `body`. Gives the JSON, or else a Blob. Throws a Problem, and on a 401 raises `refused`. */
+export async function call(path, { query, body, signal } = {}) {
+  const post = body && { method: "POST", body: JSON.stringify(body) };
+  const address = query ? `${path}?${new URLSearchParams(query)}` : path;
   let reply, answer;
   try {
-    reply = await fetch(query ? `${path}?${new URLSearchParams(query)}` : path, { headers, signal, ...post });
-    answer = await reply.json();
+    reply = await fetch(address, { headers: headers(body), signal, ...post });
+    const isFile = reply.status === 204 || reply.headers.has("Content-Disposition");
+    answer = await (isFile ? reply.blob() : reply.json());
   } catch {
     signal?.throwIfAborted();
     const detail = reply
@@ -45,3 +64,6 @@ export async function call(path, { query, body, signal } = {}) {
   if (reply.status === 401) dispatchEvent(new Event("refused"));
   throw new Problem(answer);
 }
+
+/** A stored patient's encounters, oldest first. */
+export const readPatient = (id, signal) => call(`patients/${encodeURIComponent(id)}`, { signal });

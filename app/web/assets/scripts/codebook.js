@@ -5,22 +5,45 @@ import { h } from "./dom.js";
 import { bare, shortCode } from "./format.js";
 
 const BATCH = 10_000;
+const LONG = 48; // characters; in a list, a longer title gives way to its category's
 const known = new Map();
+const resultsByLabel = new Map();
 
-export const remember = (item) => known.set(item.code, item);
-export const label = (code) => known.get(code)?.label ?? code;
+export function remember(item) {
+  known.set(item.code, item);
+  if (item.form) resultsByLabel.set(item.label, (resultsByLabel.get(item.label) ?? new Set()).add(item.code));
+}
+
+/** What the server knows of a code. A stored result has its `form`, and its `units` or `values`. */
+export const described = (code) => known.get(code) ?? { code, label: code };
+
+/** Results that have the same label are told apart by their codes. */
+export function label(code) {
+  const { label: words, form } = described(code);
+  return form && resultsByLabel.get(words)?.size > 1 ? `${words} (${shortCode(code) || code})` : words;
+}
+
 export const category = (code) => known.get(code)?.category ?? code;
 export const isCode = (text) => /^[\w.-]+:\S/.test(text) && text.length <= 1000;
 
 /** A label, with its code beside it in small print. */
 export const titled = (code) => [label(code), shortCode(code) && [" ", h("span.code", {}, shortCode(code))]];
 
+/** A short label for a list. In ICD, the words in parentheses do not change a title's meaning. */
+export function brief(code) {
+  const optional = / \([a-z ]+\)(?= )|, (site )?(unspecified|not specified|not elsewhere classified)$/g;
+  if (!code.startsWith("icd")) return label(code);
+  const [own, broader] = [code, category(code)].map((one) => label(one).replace(optional, ""));
+  return own.length > LONG && broader.length < own.length ? broader : own;
+}
+
 export async function learn(codes, signal) {
   const wanted = [...new Set(codes)].filter((code) => !known.has(code));
   for (let first = 0; first < wanted.length; first += BATCH) {
     const batch = wanted.slice(first, first + BATCH);
     const { items } = await call("codes/describe", { body: { codes: batch }, signal });
-    batch.forEach((code, place) => known.set(code, items[place]).set(items[place].code, items[place]));
+    items.forEach(remember);
+    batch.forEach((code, place) => known.set(code, items[place]));
   }
 }
 

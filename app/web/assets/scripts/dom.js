@@ -45,6 +45,11 @@ export const heads = (...names) =>
     ),
   );
 
+export const option = (text, value = text, selected = false) => h("option", { value, selected }, text);
+
+/** Tells the form around `element` that something in it has changed. */
+export const changed = (element) => element.dispatchEvent(new Event("input", { bubbles: true }));
+
 export function onSubmit(form, handle) {
   form.addEventListener("submit", (event) => {
     event.preventDefault();

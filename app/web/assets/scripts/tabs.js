@@ -1,7 +1,10 @@
-// A tab list, with the arrow keys that its role promises.
+// Controls that show one part of the page and hide another: a tab list, and a button that opens a panel.
 
 import { byId } from "./dom.js";
 
+const panelOf = (control) => byId(control.getAttribute("aria-controls"));
+
+/** Tabs may share a panel, whose `aria-labelledby` then says which is chosen. Gives the function that chooses one. */
 export function tabs(list) {
   const all = [...list.children];
 
@@ -9,8 +12,9 @@ export function tabs(list) {
     for (const tab of all) {
       tab.setAttribute("aria-selected", String(tab === chosen));
       tab.tabIndex = tab === chosen ? 0 : -1;
-      byId(tab.getAttribute("aria-controls")).hidden = tab !== chosen;
+      panelOf(tab).classList.toggle("chosen", panelOf(tab) === panelOf(chosen));
     }
+    panelOf(chosen).setAttribute("aria-labelledby", chosen.id);
   }
 
   all.forEach((tab, place) => {
@@ -24,4 +28,14 @@ export function tabs(list) {
     });
   });
   select(all[0]);
+  return select;
+}
+
+export function disclose(control, open) {
+  control.setAttribute("aria-expanded", String(open));
+  panelOf(control).hidden = !open;
+}
+
+export function disclosure(control) {
+  control.addEventListener("click", () => disclose(control, panelOf(control).hidden));
 }

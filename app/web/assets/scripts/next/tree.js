@@ -1,9 +1,9 @@
 // The three levels as one picture: a column for each, joined by bands as thick as their degree.
 
-import { bar } from "./bar.js";
-import { label } from "./codebook.js";
-import { button, h, svg } from "./dom.js";
-import { percent, shortCode } from "./format.js";
+import { bar } from "../bar.js";
+import { label } from "../codebook.js";
+import { button, h, svg } from "../dom.js";
+import { percent, shortCode } from "../format.js";
 
 const ROW = 42; // pixels
 const THICKEST = 0.7; // of a node's height

@@ -1,10 +1,8 @@
 // A list of picked codes under its type-ahead.
 
-import { label, titled } from "./codebook.js";
-import { announce, button, fill, h } from "./dom.js";
+import { label, titled } from "../codebook.js";
+import { announce, button, changed, fill, h } from "../dom.js";
 import { typeahead } from "./typeahead.js";
-
-export const changed = (element) => element.dispatchEvent(new Event("input", { bubbles: true }));
 
 export function removeButton(code, remove) {
   const attributes = { "aria-label": `Remove ${label(code)}`, title: "Remove" };
@@ -20,20 +18,22 @@ export function codeList({ hasPrincipal = false, ...search }) {
   let codes = [],
     ranked = true;
   const list = h("ul.picked");
-  const box = typeahead({ ...search, pick: ({ code }) => change([...new Set([...codes, code])]) });
+  const without = (code) => codes.filter((other) => other !== code);
+  const add = (code) => change([...new Set([...codes, code])]);
+  const box = typeahead({ placeholder: "Add by name or code", ...search, pick: ({ code }) => add(code) });
 
   function change(next) {
+    // The button that was pressed is about to be drawn again, and would lose the focus.
+    if (list.contains(document.activeElement)) box.input.focus();
     codes = next;
     draw();
     changed(list);
-    box.input.focus();
   }
 
   function row(code, place) {
-    const others = () => codes.filter((other) => other !== code);
     const promote = () => {
       ranked = true;
-      change([code, ...others()]);
+      change([code, ...without(code)]);
     };
     const attributes = { "aria-label": `Make ${label(code)} the principal diagnosis`, title: "Make principal" };
     const principal = hasPrincipal && ranked && place === 0;
@@ -42,13 +42,15 @@ export function codeList({ hasPrincipal = false, ...search }) {
       {},
       h("span", {}, titled(code), principal && [" ", h("span.tag.accent", {}, "Principal")]),
       hasPrincipal && !principal && button(".icon", "↑", promote, attributes),
-      removeButton(code, () => change(others())),
+      removeButton(code, () => change(without(code))),
     );
   }
 
   const draw = () => fill(list, codes.map(row));
   return {
     element: h("div", {}, box.element, list),
+    add,
+    remove: (code) => change(without(code)),
     get: () => codes,
     ranked: () => ranked,
     set(given = [], inOrder = true) {

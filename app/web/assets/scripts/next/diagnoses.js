@@ -1,9 +1,11 @@
 // The likely diagnoses of the next encounter, if there is one: which of them to draw, and what the figures mean.
 
-import { label } from "./codebook.js";
-import { button, fill, h } from "./dom.js";
-import { counted, percent } from "./format.js";
-import { state } from "./states.js";
+import { card } from "../card.js";
+import { label } from "../codebook.js";
+import { downloadButton } from "../csv.js";
+import { button, fill, h } from "../dom.js";
+import { counted, percent } from "../format.js";
+import { state } from "../states.js";
 import { degree, kind, tree } from "./tree.js";
 
 const PAGE = 10;
@@ -45,9 +47,16 @@ function legend() {
   );
 }
 
-export function nextView({ levels, basis }, encounters) {
+function csvRows(levels) {
+  const row = (level, { code, parent, probability, degree, in_history }) => {
+    return { level, code, name: label(code), parent, probability, degree, in_history };
+  };
+  return Object.entries(levels).flatMap(([level, nodes]) => nodes.map((node) => row(level, node)));
+}
+
+export function diagnosesView({ levels, basis }, encounters, source) {
   const paths = pathsOf(levels);
-  const chapters = [...new Set(paths.map(([chapter]) => chapter))].sort((a, b) => b.degree - a.degree);
+  const chapters = levels.chapter.toSorted((a, b) => b.probability - a.probability);
   const hint = "Point at a box to read it in words. Choose a chapter or a block to look inside it.";
   const [picture, detail, crumb] = [h("div"), h("p.detail", {}, hint), h("span")];
   let [within, wanted, rows] = [[], "All", PAGE];
@@ -70,6 +79,7 @@ export function nextView({ levels, basis }, encounters) {
   function narrow(nodes) {
     [within, rows] = [nodes, PAGE];
     draw();
+    fill(detail, nodes.length ? explanation(nodes.at(-1)) : hint);
   }
 
   function redraw(change, node, depth) {
@@ -91,10 +101,12 @@ export function nextView({ levels, basis }, encounters) {
       draw();
     };
     const more = button(".quiet", "Show more diagnoses", () => redraw(extend, shown[rows][2], 2));
-    const none = state(
-      `No ${wanted.toLowerCase()} diagnosis is among the likeliest here`,
-      "Try All, or another chapter",
-    );
+    const none = inside.length
+      ? state(`No ${wanted.toLowerCase()} diagnosis is among the likeliest here`, "Try All, or another chapter")
+      : state(
+          "No one diagnosis stands out here",
+          "This chapter’s chance is spread over diagnoses that are each unlikely",
+        );
     select.selectedIndex = chapters.indexOf(within[0]) + 1;
     fill(
       crumb,
@@ -113,16 +125,13 @@ export function nextView({ levels, basis }, encounters) {
     return h(`label.${name.toLowerCase()}`, {}, radio, name !== "All" && h("i.swatch"), name);
   };
   draw();
-  return h(
-    "section.card.next",
-    {},
-    h(
-      "header",
-      {},
-      h("h3", {}, "Likely diagnoses, if there is another encounter"),
-      h("p.muted", {}, basisText(basis, encounters)),
-      legend(),
-    ),
+  return card(
+    ".next",
+    {
+      title: "Likely diagnoses, if there is another encounter",
+      action: downloadButton("likely diagnoses", () => csvRows(levels), source),
+      about: [h("p.muted", {}, basisText(basis, encounters)), legend()],
+    },
     h(
       "div.explore",
       {},

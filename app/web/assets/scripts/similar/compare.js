@@ -1,12 +1,17 @@
 // This patient beside a similar one: what is shared, and what differs.
 
-import { category, label, titled } from "./codebook.js";
-import { byId, fill, h, heads } from "./dom.js";
-import { age, capital, day, value } from "./format.js";
+import { bar } from "../bar.js";
+import { category, label, titled } from "../codebook.js";
+import { byId, fill, h, heads } from "../dom.js";
+import { age, capital, day, percent, value } from "../format.js";
+import { present } from "../states.js";
+import { timeline } from "./timeline.js";
+import { PARTS } from "./weights.js";
 
 const SIGNS = { same: ["=", "Same"], alike: ["≈", "Alike"], differs: ["", "Differs"] };
 const ORDER = Object.keys(SIGNS);
 const dialog = byId("compare");
+const encounters = h("div");
 let step;
 
 function row({ name, ours, theirs, match }) {
@@ -56,7 +61,7 @@ function basics({ age: years, sex, start, tags }) {
 function tables(asked, { encounter, shared, patient_id: id }) {
   const [ours, theirs] = [basics(asked), basics(encounter)];
   const table = (title, ...sections) =>
-    h("table", {}, heads(title, "This patient", h("span.unseen", {}, "Match"), `Patient ${id}`), sections);
+    h("table.sides", {}, heads(title, "This patient", h("span.unseen", {}, "Match"), `Patient ${id}`), sections);
   return [
     table(
       "How they presented",
@@ -74,12 +79,39 @@ function tables(asked, { encounter, shared, patient_id: id }) {
   ];
 }
 
-export function compare(asked, neighbors, place) {
-  const neighbor = neighbors[place];
+/** The similarity is the sum of the last column. */
+function score({ parts, similarity }, weights) {
+  const line = (name, ...cells) =>
+    h(
+      "tr",
+      {},
+      h("th", { scope: "row" }, name),
+      cells.map((cell) => h("td", {}, cell)),
+    );
+  const part = ([name, own]) =>
+    line(
+      PARTS[name] ?? name,
+      bar({ value: own }),
+      own.toFixed(2),
+      percent(weights[name]),
+      (own * weights[name]).toFixed(2),
+    );
+  const total = line("Similarity", "", "", "", similarity.toFixed(2));
+  const head = heads("Parts of the score", h("span.scale", {}, "0–1"), "Likeness", "Weight", "Adds");
+  return h("table.score-parts", {}, head, h("tbody", {}, Object.entries(parts).map(part)), h("tfoot", {}, total));
+}
+
+/** `order` is that of the list on the page, through which Previous and Next step. */
+export function compare(patient, answer, order, neighbor) {
+  const rank = answer.neighbors.indexOf(neighbor) + 1;
   const about = `similarity ${neighbor.similarity.toFixed(2)} · encounter ${neighbor.encounter_id}`;
-  fill(byId("compare-title"), `Similar patient ${place + 1} of ${neighbors.length} `, h("small.muted", {}, about));
-  fill(byId("compare-table"), tables(asked, neighbor));
-  step = (by) => compare(asked, neighbors, (place + by + neighbors.length) % neighbors.length);
+  const apart = neighbor.comparable === false && [h("span.tag.bad", {}, "Not comparable"), " "];
+  fill(byId("compare-title"), `Similar patient ${rank} of ${order.length} `, apart, h("small.muted", {}, about));
+  const [presented, happened] = tables(patient.encounter, neighbor);
+  const parts = neighbor.parts && score(neighbor, answer.weights);
+  fill(byId("compare-table"), h("div", {}, presented), h("div", {}, parts, encounters, happened));
+  present(encounters, (signal) => timeline(patient, neighbor, signal));
+  step = (by) => compare(patient, answer, order, order.at((order.indexOf(neighbor) + by) % order.length));
   if (!dialog.open) dialog.showModal();
 }
 

@@ -1,41 +1,51 @@
 // The ways into the editor besides typing: a stored patient, and a pasted record.
 
-import { call, Problem } from "./api.js";
-import { byId, fill, onSubmit } from "./dom.js";
-import { load } from "./editor.js";
-import { sentence } from "./states.js";
+import { call, Problem, readPatient } from "../api.js";
+import { byId, fill, onSubmit } from "../dom.js";
+import { maySeeRecords } from "../session.js";
+import { sentence } from "../states.js";
+import * as editor from "./editor.js";
 
 // These come after the server has validated the record, so it can be loaded, and the answers will say what is lacking.
 const VALID = ["no_model", "no_predictor", "nothing_usable"];
 const dialog = byId("paste");
-const pasteForm = byId("paste-form");
+const [openForm, pasteForm] = [byId("open"), byId("paste-form")];
 let controller;
 
-export const cancelLoading = () => controller?.abort();
+function cancelLoading() {
+  controller?.abort();
+  for (const form of [openForm, pasteForm]) form.removeAttribute("aria-busy");
+}
 
-/** A later attempt cancels this one, so that a slow reply never replaces the patient who was chosen after it. */
+/** Whatever is done to the patient meanwhile cancels this, so that a slow reply never replaces a later choice. */
 async function attempt(form, message, find) {
   cancelLoading();
   const { signal } = (controller = new AbortController());
   fill(message);
   form.setAttribute("aria-busy", "true");
   try {
-    await load(await find(signal), signal);
-    form.reset();
-    dialog.close();
+    await editor.load(await find(signal), signal);
   } catch (error) {
-    if (!signal.aborted) fill(message, sentence(error.message));
+    if (signal.aborted) return;
+    fill(message, sentence(error.message));
+    form.removeAttribute("aria-busy");
   }
-  form.removeAttribute("aria-busy");
+}
+
+/** Spaces around an id come with copying it. They count only where the id is not found without them. */
+function readTyped(kind, id, signal) {
+  const read = (name) => call(`${kind}/${encodeURIComponent(name)}`, { signal });
+  if (id === id.trim() || !id.trim()) return read(id);
+  return read(id.trim()).catch((error) => (error.status === 404 ? read(id) : Promise.reject(error)));
 }
 
 export function openStored(kind, id) {
-  return attempt(byId("open"), byId("open-error"), async (signal) => {
-    const read = (path, name) => call(`${path}/${encodeURIComponent(name)}`, { signal });
-    const chosen = kind === "encounters" ? await read(kind, id) : undefined;
-    const encounters = await read("patients", chosen?.patient_id ?? id);
-    const place = chosen && encounters.findIndex((encounter) => encounter.encounter_id === id);
-    return { encounters, place, origin: `Stored patient ${encounters[0].patient_id}` };
+  return attempt(openForm, byId("open-error"), async (signal) => {
+    const found = await readTyped(kind, id, signal);
+    const isChosen = (encounter) => encounter.encounter_id === found.encounter_id;
+    const encounters = kind === "patients" ? found : await readPatient(found.patient_id, signal);
+    const place = kind === "patients" ? undefined : encounters.findIndex(isChosen);
+    return { encounters, place, whole: true, origin: `Stored patient ${encounters[0].patient_id}` };
   });
 }
 
@@ -58,7 +68,13 @@ async function fromBundle(bundle, signal) {
     return call("retrieve", { body: { bundle, k: 1, cohort: 0 }, signal });
   });
   const warnings = answer.warnings.filter(({ code }) => ["left_out", "old_results"].includes(code));
-  return { encounters: answer.history ?? [answer.query], origin: "Pasted FHIR Bundle", warnings };
+  const encounters = answer.history ?? [answer.query];
+  return {
+    encounters: maySeeRecords() ? encounters : encounters.map(withoutIds),
+    whole: true,
+    origin: "Pasted FHIR Bundle",
+    warnings,
+  };
 }
 
 /** The server's order: by `start`, else by `sequence`, else as given. A time with no zone is UTC. */
@@ -75,23 +91,36 @@ function inOrder(encounters) {
   return ordered;
 }
 
+/** A summary is refused to a question that has an id. */
+const withoutIds = ({ patient_id, encounter_id, ...encounter }) => encounter;
+
 async function fromText(text, signal) {
   const titles = new Map();
   const parsed = parse(text, titles);
   const given = parsed.bundle ?? parsed.history ?? (parsed.resourceType ? parsed : (parsed.encounter ?? parsed));
   if (given.resourceType) return { ...(await fromBundle(given, signal)), titles };
-  const history = [given].flat();
+  const history = [given].flat().map(maySeeRecords() ? (encounter) => encounter : withoutIds);
   await call("predict", { body: { history, k: 1 }, signal }).catch((error) => {
     if (!VALID.includes(error.code)) throw error;
   });
-  return { encounters: inOrder(history), origin: "Pasted record" };
+  return { encounters: inOrder(history), whole: Array.isArray(given), origin: "Pasted record" };
 }
 
-onSubmit(byId("open"), ({ kind, stored }) => openStored(kind.value, stored.value));
+onSubmit(openForm, ({ kind, stored }) => openStored(kind.value, stored.value));
 onSubmit(pasteForm, ({ text }) => attempt(pasteForm, byId("paste-error"), (signal) => fromText(text.value, signal)));
 pasteForm.elements.file.addEventListener("change", async ({ target }) => {
   if (target.files.length) pasteForm.elements.text.value = await target.files[0].text();
 });
-byId("paste-open").addEventListener("click", () => dialog.showModal());
+byId("paste-open").addEventListener("click", () => {
+  cancelLoading();
+  dialog.showModal();
+});
 byId("paste-cancel").addEventListener("click", () => dialog.close());
-dialog.addEventListener("close", cancelLoading);
+dialog.addEventListener("close", () => pasteForm.hasAttribute("aria-busy") && cancelLoading());
+for (const action of ["input", "submit"]) editor.form.addEventListener(action, cancelLoading, { capture: true });
+editor.form.addEventListener("reset", () => {
+  cancelLoading();
+  dialog.close();
+  [openForm, pasteForm].forEach((form) => form.reset());
+  [byId("open-error"), byId("paste-error")].forEach((message) => fill(message));
+});

@@ -1,0 +1,32 @@
+// An encounter in a few words, wherever one is listed.
+
+import { brief, label } from "./codebook.js";
+import { h } from "./dom.js";
+import { capital, counted, day } from "./format.js";
+
+const NAMED = 5;
+
+/** Nothing where the source does not rank the diagnoses, unless there is only one. */
+export function principal({ diagnoses = [], diagnoses_ranked: ranked = true }) {
+  return ranked || diagnoses.length === 1 ? diagnoses[0] : undefined;
+}
+
+/** The principal diagnosis. Without one, no diagnosis may stand for the others. */
+export function reason(encounter) {
+  const { diagnoses = [] } = encounter;
+  if (principal(encounter)) return label(principal(encounter));
+  if (!diagnoses.length) return "No diagnosis recorded";
+  const named = diagnoses.slice(0, NAMED).map(brief).join("; ") + (diagnoses.length > NAMED ? "; …" : "");
+  return `${counted(diagnoses.length, "diagnosis", "diagnoses")}: ${named}`;
+}
+
+export const setting = ({ kind }) => kind && kind !== "other" && capital(kind);
+
+/** "Died", with the date where there is one, if any of one patient's encounters records a death. */
+export function death(encounters) {
+  const date = encounters.find((encounter) => encounter.death)?.death;
+  const died = ({ outcomes = {} }) => outcomes.died === true || outcomes.death?.event;
+  return date ? `Died ${day(date)}` : encounters.some(died) && "Died";
+}
+
+export const deathTag = (encounters) => death(encounters) && [" ", h("span.tag.died", {}, death(encounters))];
