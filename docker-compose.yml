@@ -12,6 +12,8 @@ x-nearcase: &nearcase
     NEARCASE_DATABASE_URL: postgresql://nearcase@postgres:5432/nearcase
     PGPASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD in .env}
     NEARCASE_REDIS_URL: redis://redis:6379
+    # A proxy on the host reaches the container from the network's gateway, and only it may name the caller's address.
+    FORWARDED_ALLOW_IPS: ${FORWARDED_ALLOW_IPS:-${NEARCASE_NETWORK:-172.29.71}.1}
   depends_on:
     postgres: {condition: service_healthy}
     redis: {condition: service_started}
@@ -33,7 +35,7 @@ services:
     volumes: ["home:/var/lib/nearcase", "${NEARCASE_DATA:-./data}:/data:ro"]
 
   postgres:
-    image: postgres:18
+    image: postgres:18-trixie  # the shards' file must name the same Debian release, which decides how text is sorted
     environment:
       POSTGRES_USER: nearcase
       POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?Set POSTGRES_PASSWORD in .env}
@@ -49,6 +51,13 @@ services:
     image: redis:7
     command: [redis-server, --save, ""]
     restart: unless-stopped
+
+networks:
+  default:
+    ipam:
+      config:
+        - subnet: ${NEARCASE_NETWORK:-172.29.71}.0/24
+          gateway: ${NEARCASE_NETWORK:-172.29.71}.1
 
 volumes:
   home:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from app.settings import Settings
 from app.store import concepts, models, revisions
-from app.store.opening import embedded_files, open_store
+from app.store.opening import open_store
 from ehr.errors import NearcaseError
 from ehr.terminology.trees import Terminology
 
@@ -26,10 +26,10 @@ def check_device(settings: Settings) -> None:
 
 
 class Service:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, create: bool = True) -> None:
         check_device(settings)
         self.settings = settings
-        self.store = open_store(settings)
+        self.store = open_store(settings, create)
         self.database = self.store.records
         self.model = lru_cache(2)(self._model)
         self.terminology = lru_cache(1)(self._terminology)
@@ -59,5 +59,9 @@ class Service:
 
 def terminology_if_stored(settings: Settings) -> Terminology:
     """For work that needs no store, and should not create one."""
-    files = embedded_files(settings)
-    return Terminology() if files and not files[0].exists() else Service(settings).current_terminology()
+    try:
+        return Service(settings, create=False).current_terminology()
+    except NearcaseError as error:
+        if error.code != "no_store":
+            raise
+        return Terminology()

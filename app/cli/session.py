@@ -18,6 +18,12 @@ from app.store import audit
 from app.store.audit import Event
 from ehr.errors import NearcaseError
 
+# Any other command would take a mistyped NEARCASE_HOME for an empty store.
+_MAY_CREATE_A_STORE = {"demo", "load", "serve", "keys create", "models import", "terminology add", "cluster init"}
+# These read every record or change the models, so one that is killed must still have left an entry.
+_RECORDED_AT_START = {"backup", "restore", "demo", "train", "evaluate", "cluster init"}
+_RECORDED_AT_START |= {"models activate", "models delete", "models export", "models import"}
+
 
 def _user() -> str:
     try:
@@ -26,13 +32,20 @@ def _user() -> str:
         return f"uid {os.getuid()}"
 
 
+def command_event(command: str, target: object = None) -> Event:
+    event = Event(f"nearcase {command}", _user(), client="command line", request_id=secrets.token_hex(8))
+    event.target = None if target is None else os.fsencode(str(target)).decode(errors="replace")
+    return event
+
+
 @contextmanager
 def audited(command: str, target: object = None, settings: Settings | None = None) -> Iterator[tuple[Service, Event]]:
     """Opens the store, and records the command when it ends, however it ends."""
-    service = Service(settings or read_settings())
-    event = Event(f"nearcase {command}", _user(), client="command line", request_id=secrets.token_hex(8))
-    event.target = None if target is None else os.fsencode(str(target)).decode(errors="replace")
+    service = Service(settings or read_settings(), create=command in _MAY_CREATE_A_STORE)
+    event = command_event(command, target)
     try:
+        if command in _RECORDED_AT_START:
+            audit.record(service.store.audit, replace(event, outcome="started"))
         yield service, event
     except BaseException as error:
         event.outcome = error.code if isinstance(error, NearcaseError) else "failed"
@@ -41,8 +54,9 @@ def audited(command: str, target: object = None, settings: Settings | None = Non
         raise
     else:
         audit.conclude(service.store, event)
-        with suppress(NearcaseError):  # a pending entry is safe where it is
-            audit.settle(service.store)
+        if event.committed:
+            with suppress(NearcaseError):  # a pending entry is safe where it is
+                audit.settle(service.store)
     finally:
         service.store.close()
 

@@ -1,59 +1,80 @@
-"""A backup of the embedded store: a ZIP file of its two databases."""
+"""A backup of the embedded store: a ZIP file of its two databases, with a comment that says where they came from."""
 
+import os
 import shutil
 import zipfile
+from contextlib import suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import TypedDict
+
+import orjson
+from sqlalchemy import select
 
 from app.settings import Settings
-from app.store.atomic import replacing
-from app.store.opening import Store, embedded_files, migrate
-from app.store.sqlite import SQLite
+from app.store import revisions
+from app.store.atomic import check_target, replacing, work_folder
+from app.store.opening import Store, embedded_files
+from app.store.tables import writes
 from ehr.errors import NearcaseError
 
-MEMBERS = ("records", "audit")
+MEMBERS = ("records.db", "audit.db")
 
 
-def _files(settings: Settings) -> tuple[Path, Path]:
+class Origin(TypedDict, total=False):
+    """Empty for a backup of release 0.1.0."""
+
+    store: str  # the random id of the store's first write, which a restored copy shares
+    files: list[str]  # where the two databases were
+
+
+def files_of(settings: Settings) -> tuple[Path, Path]:
     if paths := embedded_files(settings):
         return paths
     raise NearcaseError("not_embedded", "The store is PostgreSQL: back it up with pg_dump, and restore with pg_restore")
 
 
+def origin_of(path: Path) -> Origin | None:
+    """None if the file is not a backup."""
+    with suppress(zipfile.BadZipFile, orjson.JSONDecodeError), zipfile.ZipFile(path) as archive:
+        if sorted(archive.namelist()) == sorted(MEMBERS):
+            origin: Origin = orjson.loads(archive.comment or b"{}")
+            return origin
+    return None
+
+
+def _check_replaceable(target: Path, store_id: str, is_new: bool) -> None:
+    check_target(target)
+    if not target.exists() or not target.stat().st_size:
+        return
+    if (origin := origin_of(target)) is None:
+        raise NearcaseError("file_exists", f"{target} exists and is not a backup. Choose another name")
+    if origin.get("store", None if is_new else store_id) != store_id:
+        detail = f"{target} is a backup of another store. Check NEARCASE_HOME, or choose another name"
+        raise NearcaseError("file_exists", detail)
+
+
 def back_up(settings: Settings, store: Store, target: Path) -> None:
     """The trail is copied last, so it covers every write in the copy. `VACUUM INTO` leaves deleted data behind."""
-    _files(settings)
-    if target.is_file() and target.stat().st_size and not zipfile.is_zipfile(target):
-        raise NearcaseError("file_exists", f"{target} exists and is not a backup. Choose another name")
-    with replacing(target) as out, zipfile.ZipFile(out, "w") as archive, TemporaryDirectory(dir=target.parent) as work:
+    files = [os.fsencode(path).decode(errors="replace") for path in files_of(settings)]
+    with store.records.writing() as connection:  # this waits for any write that began before the backup did
+        store_id = str(connection.scalar(select(writes.c.id).where(writes.c.revision == 0)))
+        is_new = revisions.seen_by(connection).revision == 0
+    _check_replaceable(target, store_id, is_new)
+    with replacing(target) as out, zipfile.ZipFile(out, "w") as archive, work_folder(target.resolve().parent) as work:
+        archive.comment = orjson.dumps(Origin(store=store_id, files=files))
         for member, database in zip(MEMBERS, (store.records, store.audit), strict=True):
-            copy = Path(work, member)
+            copy = work / member
             with database.connected() as connection:
-                connection.exec_driver_sql("VACUUM INTO ?", (str(copy.absolute()),))
-            archive.write(copy, f"{member}.db")
+                connection.exec_driver_sql("VACUUM INTO ?", (str(copy),))
+            archive.write(copy, member)
             copy.unlink()
 
 
-def restore(settings: Settings, source: Path) -> None:
-    paths = _files(settings)
-    settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if any(path.exists() for path in paths) or any(p.name != "lost+found" for p in settings.home.iterdir()):
-        detail = f"{settings.home} is in use or not empty. Point NEARCASE_HOME at a new folder, and restore there"
-        raise NearcaseError("home_in_use", detail)
-    with TemporaryDirectory(dir=paths[0].parent) as work:
-        copies = [Path(work, member) for member in MEMBERS]
-        try:
-            with zipfile.ZipFile(source) as archive:
-                for copy in copies:
-                    with archive.open(f"{copy.name}.db") as member, replacing(copy) as out:
-                        shutil.copyfileobj(member, out, 1 << 20)
-        except (zipfile.BadZipFile, KeyError, EOFError):
-            raise NearcaseError("bad_backup", f"{source} is damaged, or is not a Nearcase backup") from None
-        for copy in copies:  # a backup from a newer release is refused before anything is in place
-            database = SQLite(copy, "FULL")
-            try:
-                migrate(database, copy.name)
-            finally:
-                database.close()
-        for copy, path in zip(copies[::-1], paths[::-1], strict=True):
-            copy.rename(path)
+def unpack(source: Path, records: Path, trail: Path) -> None:
+    try:
+        with zipfile.ZipFile(source) as archive:
+            for name, path in zip(MEMBERS, (records, trail), strict=True):
+                with archive.open(name) as member, replacing(path) as out:
+                    shutil.copyfileobj(member, out, 1 << 20)
+    except (zipfile.BadZipFile, KeyError, EOFError):
+        raise NearcaseError("bad_backup", f"{source} is damaged, or is not a Nearcase backup") from None

@@ -39,6 +39,8 @@ def embedded_files(settings: Settings) -> tuple[Path, Path] | None:
     except (exc.ArgumentError, ValueError):
         url = None
     if url and url.get_backend_name() in ("postgresql", "postgres"):
+        if url.password and "@" in f"{url.host}{url.database}":  # the driver's error would quote part of the password
+            raise NearcaseError("bad_setting", "Write any @ in the password as %40", "NEARCASE_DATABASE_URL")
         return None
     if url and url.get_backend_name() == "sqlite" and url.database and url.database != ":memory:":
         return Path(url.database).absolute(), Path(f"{url.database}.audit").absolute()
@@ -46,9 +48,21 @@ def embedded_files(settings: Settings) -> tuple[Path, Path] | None:
     raise NearcaseError("bad_setting", detail, "NEARCASE_DATABASE_URL")
 
 
-def open_store(settings: Settings) -> Store:
+def _no_store(place: str) -> NearcaseError:
+    return NearcaseError("no_store", f"There is no store {place}. Check that setting, or begin with `nearcase load`")
+
+
+def _revision(database: Database) -> str | None:
+    with database.connected() as connection:
+        return MigrationContext.configure(connection).get_current_revision()
+
+
+def open_store(settings: Settings, create: bool = True) -> Store:
+    paths = embedded_files(settings)
+    if paths and not create and not paths[0].exists():
+        raise _no_store(f"at {paths[0]}, where NEARCASE_{'DATABASE_URL' if settings.database_url else 'HOME'} points")
     settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if paths := embedded_files(settings):
+    if paths:
         store = Store(SQLite(paths[0], "FULL"), SQLite(paths[1], "NORMAL"))
         migrate(store.records, "records")
         migrate(store.audit, "audit")
@@ -56,6 +70,9 @@ def open_store(settings: Settings) -> Store:
     from app.store.postgres import PostgreSQL
 
     database = PostgreSQL(make_url(str(settings.database_url)))
+    if not create and not _revision(database):
+        database.close()
+        raise _no_store("in the database that NEARCASE_DATABASE_URL names")
     migrate(database, "records", "audit")
     return Store(database, database)
 
@@ -64,8 +81,7 @@ def migrate(database: Database, *parts: str) -> None:
     config = Config()
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     scripts = ScriptDirectory.from_config(config)
-    with database.connected() as connection:
-        found = MigrationContext.configure(connection).get_current_revision()
+    found = _revision(database)
     if found == scripts.get_current_head():
         return
     if found and found not in {script.revision for script in scripts.walk_revisions()}:

@@ -43,6 +43,14 @@ def test_the_shards_file_adds_two_servers_with_pgvector(compose):
     services = json.loads(result.stdout)["services"]
     assert {name for name in services if "pgvector" in services[name]["image"]} == {"postgres", "shard1", "shard2"}
     assert [name for name in services if "ports" in services[name]] == ["api"]
+    alone = json.loads(compose(POSTGRES_PASSWORD="x").stdout)["services"]
+    assert alone["postgres"]["image"].endswith("18-trixie") and services["postgres"]["image"].endswith("18-trixie")
+
+
+def test_only_the_network_s_gateway_may_name_a_caller_s_address(compose):
+    config = json.loads(compose(POSTGRES_PASSWORD="x").stdout)
+    [network] = config["networks"]["default"]["ipam"]["config"]
+    assert config["services"]["api"]["environment"]["FORWARDED_ALLOW_IPS"] == network["gateway"] == "172.29.71.1"
 
 
 def test_the_compose_file_s_commands_work_with_its_environment(compose, postgres, redis, records, tmp_path):
