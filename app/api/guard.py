@@ -154,9 +154,11 @@ class Guarded(APIRoute):
             return self._response(result)
 
     def _respond(self, work: _Work) -> Response:
+        call = work.call
         try:
             if not work.admitted:
                 self._admit(work)
+                call.checked = call.checked or call.request.app.state.follower.if_at(call.write_id)
             response = self._answer(work)
         except Exception as error:
             return self._refuse(work, error)

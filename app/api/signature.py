@@ -43,7 +43,6 @@ def _unhonoured_parameters(route: APIRoute, hints: Mapping[str, Any]) -> Iterato
     found = route.dependant
     documenting = (own for own in found.dependencies if isinstance(own.call, HTTPBearer) or own.call is _nothing)
     known = {dependency.name for dependency in documenting} & {"call"}
-    known |= {"call"} if route.path.endswith("/callback") else set()
     known |= {field.name for field in found.path_params} & {"id"}
     for field in found.query_params:
         model = field.field_info.annotation

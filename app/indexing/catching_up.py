@@ -25,6 +25,11 @@ class TimedFollower(Follower):
     def is_behind(self) -> bool:
         return self._seconds_behind() > NOT_READY_AFTER
 
+    def if_at(self, write_id: int | None) -> ServingState | None:
+        """For a caller who has just read the store's last write, and so need not ask the database again."""
+        serving = self._serving
+        return serving if serving and serving.state.write_id == write_id else None
+
     def serving(self) -> ServingState:
         if serving := self.if_current():
             return serving

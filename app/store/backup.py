@@ -1,4 +1,4 @@
-"""A backup of the embedded store: a ZIP file of its two databases, with a comment that says where they came from."""
+"""A backup of the embedded store: a ZIP file of its two databases, with a note that says where they came from."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ from app.store.opening import Store, embedded_files
 from app.store.tables import writes
 from ehr.errors import NearcaseError
 
-MEMBERS = ("records.db", "audit.db")
+MEMBERS, _ORIGIN = ("records.db", "audit.db"), "origin.json"
 
 
 class Origin(TypedDict, total=False):
@@ -36,8 +36,8 @@ def files_of(settings: Settings) -> tuple[Path, Path]:
 def origin_of(path: Path) -> Origin | None:
     """None if the file is not a backup."""
     with suppress(zipfile.BadZipFile, orjson.JSONDecodeError), zipfile.ZipFile(path) as archive:
-        if sorted(archive.namelist()) == sorted(MEMBERS):
-            origin: Origin = orjson.loads(archive.comment or b"{}")
+        if set(names := archive.namelist()) - {_ORIGIN} == set(MEMBERS):
+            origin: Origin = orjson.loads(archive.read(_ORIGIN) if _ORIGIN in names else b"{}")
             return origin
     return None
 
@@ -61,7 +61,7 @@ def back_up(settings: Settings, store: Store, target: Path) -> None:
         is_new = revisions.seen_by(connection).revision == 0
     _check_replaceable(target, store_id, is_new)
     with replacing(target) as out, zipfile.ZipFile(out, "w") as archive, work_folder(target.resolve().parent) as work:
-        archive.comment = orjson.dumps(Origin(store=store_id, files=files))
+        archive.writestr(_ORIGIN, orjson.dumps(Origin(store=store_id, files=files)))
         for member, database in zip(MEMBERS, (store.records, store.audit), strict=True):
             copy = work / member
             with database.connected() as connection:
