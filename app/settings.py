@@ -40,6 +40,7 @@ class Settings(BaseSettings):
     exact_shards: bool = False
     bundle_id_prefix: str = ""
     bundle_identifier_system: str | None = None
+    bundle_mapping: Location | None = None
     cds_config: Location | None = None
     sign_in_config: Location | None = None
     failed_sign_ins_per_minute: int = Field(default=60, ge=1)

@@ -33,6 +33,7 @@ def _displays(sent: Sent) -> dict[str, str]:
     found = [it for value in sent.values() for it in resources(value)]
     parts = [part for it in found for part in (it, *objects(it.get("component")))]
     concepts = objects([part.get(field) for part in parts for field in ("code", "medicationCodeableConcept")])
+    concepts += [reason for it in found for reason in objects(it.get("reasonCode"))]
     codings = (coding for concept in concepts for coding in objects(concept.get("coding")))
     return {str(it.get("code")): it["display"][:MAX_TEXT] for it in codings if isinstance(it.get("display"), str)}
 
@@ -61,4 +62,6 @@ def read(
         keys = list(sent)
         field = re.sub(r"^bundle\.entry\[(\d+)\]\.resource", lambda at: f"bundle.{keys[int(at[1])]}", error.field or "")
         raise NearcaseError(error.code, error.detail, "prefetch" + field.removeprefix("bundle")) from None
+    # Whoever fetched the chart says which parts are missing, and by their names.
+    notices = [it for it in notices if it["code"] != "partial_bundle"]
     return {"patient": _banner(patients[0]), "history": history, "titles": _displays(sent), "warnings": notices}
