@@ -24,9 +24,9 @@ class Sessions:
         """They come from the present configuration, so a change to it holds for those who are signed in already."""
         return self.issuers[person.party].party.scopes_of(person.groups)
 
-    def start(self, person: Person, launch: Launch | None) -> str:
+    def start(self, person: Person, launches: list[Launch]) -> str:
         patients_shown.forget_old(self.database)
-        return sign_ins.start(self.database, person, launch, *self._lasting)
+        return sign_ins.start(self.database, person, launches, *self._lasting)
 
     def find(self, secrets: Iterable[str], *, active: bool) -> SignIn | None:
         for secret in secrets:

@@ -16,8 +16,8 @@ router = APIRouter(route_class=Guarded, tags=["queries"])
 
 
 def _check_for_summary(call: Call, body: Mapping[str, object]) -> None:
-    launch = call.sign_in.launch() if call.sign_in else None
-    summary.check(body, launch.stored_id if launch else None)
+    launches = call.sign_in.launches() if call.sign_in else []
+    summary.check(body, {launch.stored_id for launch in launches if launch.stored_id})
 
 
 @router.post("/retrieve")

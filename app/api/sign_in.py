@@ -127,8 +127,11 @@ def _start_session(call: Call, attempt: Attempt, person: Person, launch: Launch 
     database = call.sessions.database
     if not tokens.first_use(database, person.party, attempt.state, time.time() + flow.LIFETIME):
         raise NearcaseError("expired", "This callback has been used")
-    sign_ins.end(database, *cookies.session_secrets(call.request))
-    return call.sessions.start(person, launch)
+    held = cookies.session_secrets(call.request)
+    before = call.sessions.find(held, active=False)
+    still_open = before.launches() if before and before.person == person else []
+    sign_ins.end(database, *held)
+    return call.sessions.start(person, [*still_open, launch] if launch else [])
 
 
 async def _signed_in(call: Call, from_ehr: bool) -> Response:
@@ -197,7 +200,7 @@ def _read_chart(call: Call, signed_in: SignIn, launch: Launch, sent: Sent) -> ch
     read = chart.read(sent, launch.patient, launch.encounter, serving.terminology, options)
     if stored_id := read["history"][-1].get("patient_id"):
         call.event.patients = [stored_id]
-        sign_ins.replace_launch(call.sessions.database, signed_in.secret, launch._replace(stored_id=stored_id))
+        sign_ins.replace_launch(call.sessions.database, signed_in, launch._replace(stored_id=stored_id))
     if call.summary_only:
         read["history"] = [summary.without(it, "encounter_id") for it in read["history"]]
     return read
@@ -206,8 +209,8 @@ def _read_chart(call: Call, signed_in: SignIn, launch: Launch, sent: Sent) -> ch
 @_guarded.post("/launch/chart")
 async def read_launched_chart(call: SummaryCall, body: Annotated[ChartRequest, Body()]) -> chart.Chart:
     """Reads the chart that the EHR opened the page on. Only the sign-in of that launch may ask."""
-    launch = call.sign_in and call.sign_in.launch()
-    if not call.sign_in or not launch or launch.id != body["launch"]:
+    launch = call.sign_in and next((it for it in call.sign_in.launches() if it.id == body["launch"]), None)
+    if not call.sign_in or not launch:
         raise NearcaseError("not_found", "This launch is over. Open Nearcase from the chart again")
     call.event.patients = [launch.stored_id or launch.patient]
     sent, unread = await fhir_client.fetch_chart(call.sign_in.person.party, launch)

@@ -1,6 +1,6 @@
 """The two questions for the `summary` scope: about a patient in the request, with no stored record in the answer."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, cast
 
@@ -30,17 +30,17 @@ def without(encounter: Encounter, *names: str) -> Encounter:
     return cast(Encounter, {name: value for name, value in encounter.items() if name not in names})
 
 
-def check(query: Mapping[str, Any], own_patient: str | None) -> None:
+def check(query: Mapping[str, Any], own_patients: Collection[str]) -> None:
     """An id inside an encounter is refused too: it leaves that patient out, and two answers would differ by them.
 
-    `own_patient` is the patient on whose chart an EHR launched the page.
+    `own_patients` are those on whose charts an EHR launched the page.
     """
     refused = [name for name in query if name not in ALLOWED]
     encounters = {"encounter": query.get("encounter", {})}
     encounters |= {f"history[{place}]": it for place, it in enumerate(query.get("history", ()))}
     for place, encounter in encounters.items():
-        ids = [name for name in IDS if name in encounter and (name, encounter[name]) != ("patient_id", own_patient)]
-        refused += [f"{place}.{name}" for name in ids]
+        own = encounter.get("patient_id") in own_patients
+        refused += [f"{place}.{name}" for name in IDS if name in encounter and not (own and name == "patient_id")]
     if refused:
         raise NearcaseError("forbidden", "This needs the query scope. Leave it out to get a summary", refused[0])
 

@@ -31,7 +31,7 @@ sign_ins = Table(
     Column("person", Text, nullable=False),
     Column("began", Double, nullable=False),
     Column("seen", Double, nullable=False),
-    Column("launch", Text),
+    Column("launches", Text),
 )
 
 patients_shown = Table(

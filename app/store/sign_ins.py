@@ -18,6 +18,7 @@ from app.store.access_tables import sign_ins
 from app.store.database import Database
 from app.store.keys import digest_of
 
+MOST_LAUNCHES = 10
 TOUCH_AFTER = 1.0  # seconds; a burst of requests is noted as activity once
 
 
@@ -44,22 +45,24 @@ class SignIn(NamedTuple):
     ends: float
     sealed: str | None
 
-    def launch(self) -> Launch | None:
-        return Launch(*orjson.loads(_cipher(self.secret).decrypt(self.sealed))) if self.sealed else None
+    def launches(self) -> list[Launch]:
+        """Oldest first. A clinician may have several charts open."""
+        return [Launch(*it) for it in orjson.loads(_cipher(self.secret).decrypt(self.sealed))] if self.sealed else []
 
 
 def _cipher(secret: str) -> Fernet:
     return Fernet(base64.urlsafe_b64encode(hashlib.sha256(f"launch {secret}".encode()).digest()))
 
 
-def _sealed(secret: str, launch: Launch) -> str:
-    return _cipher(secret).encrypt(orjson.dumps(tuple(launch))).decode()
+def _sealed(secret: str, launches: list[Launch]) -> str | None:
+    kept = list(map(tuple, launches[-MOST_LAUNCHES:]))
+    return _cipher(secret).encrypt(orjson.dumps(kept)).decode() if kept else None
 
 
-def start(database: Database, person: Person, launch: Launch | None, idle: float, longest: float) -> str:
+def start(database: Database, person: Person, launches: list[Launch], idle: float, longest: float) -> str:
     """Gives the new sign-in's secret, and clears away the sign-ins that have ended. Times are in seconds."""
     secret, now = secrets.token_urlsafe(32), time.time()
-    row = {"person": orjson.dumps(tuple(person)).decode(), "launch": launch and _sealed(secret, launch)}
+    row = {"person": orjson.dumps(tuple(person)).decode(), "launches": _sealed(secret, launches)}
     with database.connected() as connection:
         connection.execute(delete(sign_ins).where((sign_ins.c.seen < now - idle) | (sign_ins.c.began < now - longest)))
         connection.execute(insert(sign_ins).values(digest=digest_of(secret), began=now, seen=now, **row))
@@ -67,7 +70,7 @@ def start(database: Database, person: Person, launch: Launch | None, idle: float
 
 
 def _by_digest(_: Database) -> ClauseElement:
-    columns = sign_ins.c.person, sign_ins.c.began, sign_ins.c.seen, sign_ins.c.launch
+    columns = sign_ins.c.person, sign_ins.c.began, sign_ins.c.seen, sign_ins.c.launches
     return select(*columns).where(sign_ins.c.digest == bindparam("digest"))
 
 
@@ -87,10 +90,12 @@ def find(database: Database, secret: str, idle: float, longest: float, *, active
     return None
 
 
-def replace_launch(database: Database, secret: str, launch: Launch) -> None:
-    with database.connected() as connection:
-        own = update(sign_ins).where(sign_ins.c.digest == digest_of(secret))
-        connection.execute(own.values(launch=_sealed(secret, launch)))
+def replace_launch(database: Database, sign_in: SignIn, launch: Launch) -> None:
+    own = sign_ins.c.digest == digest_of(sign_in.secret)
+    with database.writing() as connection:
+        now = sign_in._replace(sealed=connection.scalar(select(sign_ins.c.launches).where(own).with_for_update()))
+        launches = [launch if it.id == launch.id else it for it in now.launches()]
+        connection.execute(update(sign_ins).where(own).values(launches=_sealed(sign_in.secret, launches)))
 
 
 def end(database: Database, *given: str) -> None:

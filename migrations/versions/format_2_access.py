@@ -19,7 +19,7 @@ def create_sign_ins() -> None:
         sa.Column("person", sa.Text, nullable=False),
         sa.Column("began", sa.Double, nullable=False),
         sa.Column("seen", sa.Double, nullable=False),
-        sa.Column("launch", sa.Text),
+        sa.Column("launches", sa.Text),
     )
     op.create_table(
         "patients_shown",

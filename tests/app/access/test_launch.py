@@ -84,8 +84,10 @@ def test_the_launch_is_on_the_present_encounter_and_is_audited(http, hospital, e
 
 def test_a_chart_is_given_only_to_the_sign_in_of_its_launch(http, hospital, ehr):
     first, second = launch(http, ehr, "p1"), launch(http, ehr, "p1")
-    assert [read(it, which).status_code for it, which in ((http, first), (hospital.http, second))] == [404, 404]
-    assert read(http, second).status_code == 200
+    assert [read(it, first).status_code for it in (http, hospital.http)] == [200, 404]
+    ehr.claims = {"sub": "8", "fhirUser": "Practitioner/8"}  # the next person at this desk
+    third = launch(http, ehr, "p1")
+    assert [read(http, it).status_code for it in (second, third)] == [404, 200]
 
 
 def test_by_default_a_launch_gives_summaries_and_takes_only_its_own_patient_id(browser_of, hospital, ehr):
