@@ -30,6 +30,7 @@ class Chart:
     units: dict[str, Unit] = field(default_factory=dict)
     rows: Rows | None = None
     posted: dict[str, int] = field(default_factory=dict)  # the revision of each unit that came over HTTP
+    titles: dict[str, str] = field(default_factory=dict)  # of its codes, as the source gave them
 
     def items(self, kind: type[I]) -> Iterator[I]:
         return (item for unit in self.units.values() for item in unit.items if type(item) is kind)
@@ -50,6 +51,10 @@ class Chart:
         if self.is_definition:
             names |= {UNIT + name for unit in self.units.values() for name in unit.aliases}
         return names - {self.owner}
+
+    def codes(self) -> set[str]:
+        terms = [self.rows.terms[n] for n in np.unique(self.rows.array["term"]).tolist()] if self.rows else []
+        return {code for code in [it.code for it in self.items(Fact)] + [it.code for it in terms] if code}
 
     def movable(self) -> set[str]:
         return {UNIT + key for key, unit in self.units.items() if unit.movable} - {self.owner}
@@ -96,7 +101,9 @@ def pack(chart: Chart) -> bytes:
     """The same chart always gives the same bytes, so that a load can tell that it changes nothing."""
     rows = compact(chart.rows) if chart.rows and len(chart.rows.array) else None
     units = [(u.key, list(map(_short, u.items)), u.movable, u.version, u.aliases) for u in chart.units.values()]
-    text = orjson.dumps([units, chart.posted, rows and rows.terms, rows and rows.visits], tuple)
+    text = orjson.dumps(
+        [units, chart.posted, chart.titles, rows and rows.terms, rows and rows.visits], tuple, orjson.OPT_SORT_KEYS
+    )
     parts = [struct.pack("<I", len(text)), text]
     for name in _COLUMNS if rows else ():
         assert rows
@@ -111,9 +118,9 @@ def pack(chart: Chart) -> bytes:
 def unpack(owner: str, packed: bytes) -> Chart:
     data = zlib.decompress(packed)
     start = 4 + struct.unpack_from("<I", data)[0]
-    units, posted, terms, visits = orjson.loads(data[4:start])
+    units, posted, titles, terms, visits = orjson.loads(data[4:start])
     patient = owner[1:] if owner.startswith(PATIENT) else None
-    chart = Chart(owner, posted=posted)
+    chart = Chart(owner, posted=posted, titles=titles)
     for key, items, movable, version, aliases in units:
         chart.units[key] = Unit(key, patient, [_item(*item) for item in items], "", movable, version, aliases)
     if terms:

@@ -62,12 +62,13 @@ def resolved(
             if fact.role == "unfiled":
                 fact = fact._replace(role="problem")
             meanings = _meant(fact, lambda name: own.get(name) or definitions(name))
-            if not meanings:
+            if not meanings and fact.ref:
                 leave_out(f"{NOUNS[fact.field]} that refer to something absent or retracted", 1)
-            for meant in meanings:
+            for order, meant in enumerate(meanings):
+                rank = None if fact.rank is None else fact.rank + order / 1000  # one condition may have several codes
                 ended = meant.role == "resolved" and fact.role == "event"
                 whole = fact._replace(role="resolved", until=meant.until, time=meant.time) if ended else fact
-                yield unit, place, fact if meant is fact else whole._replace(code=meant.code, ref=None)
+                yield unit, place, fact if meant is fact else whole._replace(code=meant.code, rank=rank, ref=None)
 
 
 def moment(text: str | None, visits: Visits) -> int:

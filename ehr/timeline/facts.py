@@ -58,6 +58,7 @@ class Visit(NamedTuple):
     fields: Mapping[str, Any] | None = None  # stated as they are: age, sex, sequence, diagnoses_ranked, outcomes, tags
     ongoing: bool = False  # the source says that it is in progress. Any `end` is then only expected.
     duration: float | None = None  # seconds, where the source has no dates
+    separate: bool = False  # the source lists each stay once, so this one is never taken for a part of another
 
 
 class Fact(NamedTuple):

@@ -43,7 +43,7 @@ class Earlier:
         return []
 
     def holders(self, names: Collection[str]) -> list[tuple[str, str]]:
-        """Pairs of a name and the owner of a chart whose `names` or `movable` have it."""
+        """Pairs of a name and the owner of a chart whose `names` or `movable` may have it."""
         return []
 
     def dependents(self, names: Collection[str]) -> list[str]:
@@ -55,6 +55,9 @@ class _Piece(NamedTuple):
     export: str
     array: bytes
     visits: list[str]
+
+
+_Arrival = Unit | _Piece | Chart | str  # a text is the key of a unit that has moved to another chart
 
 
 def pages(items: Iterable[T], size: int) -> Iterator[list[T]]:
@@ -77,9 +80,7 @@ class Filing:
         self._terms = Terms()
         self._held = ExitStack()
         self._movable: Groups[Unit] = self._held.enter_context(Groups())
-        self._arrivals: Groups[Unit | _Piece | str | None] = self._held.enter_context(
-            Groups()
-        )  # a text takes a key out
+        self._arrivals: Groups[_Arrival] = self._held.enter_context(Groups())
         self._charts: Groups[Filed] = self._held.enter_context(Groups())
         self._names: Groups[str] = self._held.enter_context(Groups())  # from a name to the chart that now has it
         self._links: Groups[tuple[str | None, str | None]] = self._held.enter_context(Groups())
@@ -100,6 +101,14 @@ class Filing:
         else:
             self._arrivals.add(owner_of(read), read, _ITEM_BYTES * (1 + len(read.items)))
 
+    def restore(self, chart: Chart) -> None:
+        """Adds all that a chart of another store holds."""
+        for unit in chart.units.values():
+            if unit.movable and unit.items:
+                self.add(unit)
+        staying = {key: unit for key, unit in chart.units.items() if not (unit.movable and unit.items)}
+        self._arrivals.add(chart.owner, Chart(chart.owner, staying, chart.rows, titles=chart.titles), _size(chart))
+
     def revisit(self, patient_id: str) -> None:
         """Has `patients` give this stored patient too."""
         self._owners.add(PATIENT + patient_id, None)
@@ -112,7 +121,7 @@ class Filing:
             if export is not None and len(units) > 1:
                 units = [units[0]._replace(items=[item for unit in units for item in unit.items])]
             for unit in units:
-                self.left_out[REPLACED] += latest is not None and not unit.movable
+                self.left_out[REPLACED] += latest is not None and not unit.movable and bool(unit.place)
                 # A deletion belongs in the chart of what it deletes.
                 owned = unit if unit.items or latest is None else unit._replace(patient=latest.patient)
                 latest = later(latest, owned)
@@ -145,7 +154,7 @@ class Filing:
                     for chart in others:
                         self._arrivals.add(chart.owner, unit.key)
 
-    def _merge(self, chart: Chart, arrivals: list[Unit | _Piece | str | None]) -> None:
+    def _merge(self, chart: Chart, arrivals: list[_Arrival]) -> None:
         if wholes := [it.export for it in arrivals if isinstance(it, Unit) and it.whole]:
             chart.units, chart.rows = (
                 {key: chart.units[key] for key, at in chart.posted.items() if at > self.since},
@@ -163,7 +172,11 @@ class Filing:
             elif isinstance(arrival, _Piece):
                 rows = Rows(np.frombuffer(arrival.array, ROW), self._terms.listed, arrival.visits)
                 exports.setdefault(arrival.export, []).append(rows)
-            elif arrival:
+            elif isinstance(arrival, Chart):
+                versions |= {key: [unit] for key, unit in arrival.units.items()}
+                chart.rows = replaced(chart.rows, arrival.rows) if arrival.rows else chart.rows
+                chart.titles |= arrival.titles
+            else:
                 chart.units.pop(arrival, None)
                 chart.posted.pop(arrival, None)
         for key, units in versions.items():
@@ -174,7 +187,7 @@ class Filing:
         for parts in exports.values():
             chart.rows = replaced(chart.rows, joined(parts))
 
-    def _file(self, page: list[tuple[str, list[Unit | _Piece | str | None]]]) -> set[str]:
+    def _file(self, page: list[tuple[str, list[_Arrival]]]) -> set[str]:
         """Makes these charts anew, and gives the stored charts whose patient or codes may change with them."""
         stored = {it.owner: it for it in self.earlier.charts([owner for owner, _ in page])}
         names: set[str] = set()
@@ -191,8 +204,7 @@ class Filing:
             self._links.add(owner, _link(chart))
             if chart.rows and chart.rows.terms is self._terms.listed:
                 chart.rows = chart.rows._replace(terms=())  # they are not copied to the disk with each chart
-            size = _ITEM_BYTES * sum(1 + len(unit.items) for unit in chart.units.values())
-            self._charts.add(owner, Filed(chart, old), size + (chart.rows.array.nbytes if chart.rows else 0))
+            self._charts.add(owner, Filed(chart, old), _size(chart))
             if old and old.patient_id is not None:
                 self.revisit(old.patient_id)
         return set(self.earlier.dependents(names))
@@ -205,9 +217,10 @@ class Filing:
         return next((Filed(unpack(owner, it.packed), it) for it in self.earlier.charts([owner])), None)
 
     def _holder(self, name: str) -> str | None:
-        """A stored chart that this load has changed may no longer have the name."""
-        stored = (owner for _, owner in self.earlier.holders([name]) if not self._links.get(owner))
-        return min([*self._names.get(name), *stored], default=None)
+        if owners := self._names.get(name):
+            return min(owners)
+        charts = filter(None, (self._chart(owner) for _, owner in self.earlier.holders([name])))
+        return min((chart.owner for chart, _ in charts if name in chart.names()), default=None)
 
     def _definition(self, name: str) -> Unit | None:
         filed = self._chart(UNIT + name)
@@ -252,6 +265,11 @@ class Filing:
                 patient_id = key[1:] if key.startswith(PATIENT) else None
                 filed = [it for it in map(self._chart, filter(None, owners)) if it] + others.get(patient_id, [])
                 yield patient_id, sorted(filed, key=lambda it: it.chart.owner)
+
+
+def _size(chart: Chart) -> int:
+    items = sum(1 + len(unit.items) for unit in chart.units.values())
+    return _ITEM_BYTES * items + (chart.rows.array.nbytes if chart.rows else 0)
 
 
 def _stated(chart: Chart) -> list[object]:

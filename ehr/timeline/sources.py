@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ehr.encounter import Record, to_record
 from ehr.errors import NearcaseError
@@ -27,6 +28,24 @@ class Source:
     window_hours: float | None = DEFAULT_WINDOW  # None is the whole stay
     has_deaths: bool = False  # whether any export has listed deaths, so that a patient with none is known to be alive
     coverage: Coverage = field(default_factory=Coverage)
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> "Source":
+        stated, *starts = fields["coverage"]
+        coverage = Coverage(stated, *({(day, number) for day, number in some} for some in starts))
+        return cls(**fields | {"coverage": coverage})
+
+    def to_json(self) -> dict[str, Any]:
+        self.coverage.trim()
+        coverage = [self.coverage.stated, sorted(self.coverage.past), sorted(self.coverage.future)]
+        return vars(self) | {"coverage": coverage}
+
+    def learn_from(self, other: "Source") -> None:
+        """Takes in what another copy of this source has seen."""
+        self.has_deaths |= other.has_deaths
+        self.coverage.stated = max(self.coverage.stated, other.coverage.stated)
+        self.coverage.past |= other.coverage.past
+        self.coverage.future |= other.coverage.future
 
     def note(self, unit: Unit, dates: bool = True) -> None:
         for item in unit.items:

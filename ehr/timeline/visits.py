@@ -15,7 +15,12 @@ from ehr.timeline.times import DAY, clock, day_of, is_placeholder, last_moment, 
 
 LeaveOut = Callable[[str, int], None]
 NOWHERE = -1
+_UNIX_EPOCH = ("1970-01-01", "1970-01-01T00:00:00", "1970-01-01T00:00:00Z", "1970-01-01T00:00:00+00:00")
 _ONGOING_DAYS = 90  # how long a visit that is still in progress takes the facts that name no visit
+
+
+def uncounted(cause: str, count: int) -> None:
+    """Stands for `leave_out` where nobody reads a summary."""
 
 
 def merged_fields(all_fields: Iterable[Any]) -> dict[str, Any]:
@@ -28,9 +33,10 @@ def merged_fields(all_fields: Iterable[Any]) -> dict[str, Any]:
     return merged
 
 
-def _person(charts: Sequence[Chart], first_seen: str, last_admitted: str, leave_out: LeaveOut) -> Person:
+def _person(charts: Sequence[Chart], starts: Sequence[str], last_admitted: str, leave_out: LeaveOut) -> Person:
     """A patient who was merged into another adds only what the other lacks."""
     people = [person for chart in charts for person in chart.items(Person)]
+    first_seen, last_seen = (starts[0][:10], starts[-1][:10]) if starts else ("", "")
     agreed = {}
     for name, noun in (("sex", "sexes"), ("birth", "dates of birth")):
         said = [(person.merged_into, value) for person in people if (value := getattr(person, name))]
@@ -48,7 +54,8 @@ def _person(charts: Sequence[Chart], first_seen: str, last_admitted: str, leave_
     leave_out("deaths that are dated before a later admission", bool(deaths and not possible))
     stated = [person.death for person in people if person.death is not None]
     death = possible[0] if possible else (True in stated or len(dated) > len(deaths)) if stated else None
-    followed = [until for it in people if (until := it.followed_until) and plausible_end(first_seen or None, until)]
+    followed = [until for it in people if (until := it.followed_until) and not is_placeholder(until)]
+    followed = [until for until in followed if until[:10] <= last_seen or plausible_end(last_seen or None, until)]
     ordered = sorted(people, key=lambda person: (not person.merged_into, repr(person.fields)))
     return Person(
         agreed["sex"],
@@ -66,7 +73,7 @@ def _combined(versions: Sequence[Visit], leave_out: LeaveOut) -> Visit:
     if len(versions) > 1:
         aliases = [alias for version in versions for alias in version.aliases]
         visit = visit._replace(aliases=aliases, fields=merged_fields(version.fields for version in versions))
-    if visit.start and is_placeholder(visit.start):
+    if visit.start and (is_placeholder(visit.start) or visit.start in _UNIX_EPOCH):
         leave_out("placeholder starts of encounters", 1)
         visit = visit._replace(start=None)
     if visit.end and (visit.ongoing or not plausible_end(visit.start, visit.end)):
@@ -81,7 +88,7 @@ def _wholes(visits: dict[str, Visit], names: dict[str, str], zone: timedelta) ->
     stays = sorted(
         (clock(visit.start, zone), -clock(visit.end, zone), key)
         for key, visit in visits.items()
-        if visit.kind == "inpatient" and visit.start and visit.end and key not in parents
+        if visit.kind == "inpatient" and visit.start and visit.end and key not in parents and not visit.separate
     )
     outer, reach = "", None
     for start, end, key in stays:
@@ -152,8 +159,10 @@ def visits_of(charts: Sequence[Chart], leave_out: LeaveOut) -> Visits:
             leave_out("encounters that are part of another, which gets their facts", 1)
             if visits.pop(key).died:
                 visits[whole] = visits[whole]._replace(died=True)
-    listed = sorted(visits.values(), key=lambda v: (clock(v.start, zone), v.id) if v.start else (NO_TIME, ""))
+    listed = sorted(
+        visits.values(), key=lambda v: (clock(v.start, zone), v.end or "~", v.id) if v.start else (NO_TIME,)
+    )
     numbers = {visit.id: number for number, visit in enumerate(listed)}
     admitted = max((visit.start[:10] for visit in listed if visit.start and visit.kind == "inpatient"), default="")
-    person = _person(charts, starts[0][:10] if starts else "", admitted, leave_out)
+    person = _person(charts, starts, admitted, leave_out)
     return Visits(person, zone, listed, {name: numbers[wholes[key]] for name, key in names.items()}, places)
