@@ -186,22 +186,21 @@ def count_passed(timeline: Timeline) -> None:
             timeline.leave_out(causes[why].format(NOUNS[field]), count)
 
 
-def encounter_at(timeline: Timeline, number: int, used: set[tuple[str, int]]) -> dict[str, Any]:
+def encounter_at(timeline: Timeline, number: int, used: set[int]) -> dict[str, Any]:
     """One visit's fields, not yet validated. `used` hears of the standing events that hold at it."""
     visit = timeline.visits.listed[number]
     holding = list(_holding(timeline, visit, number))
-    used.update(event.order for event in holding)
+    used.update(map(id, holding))
     return about(timeline, visit) | facts_of(timeline, visit, timeline.own[number], holding)
 
 
 def records_of(timeline: Timeline, patient_id: str, id_prefix: str) -> Iterator[tuple[dict[str, Any], str]]:
-    """The patient's records, oldest first and not yet validated, each with the place where its visit was read."""
-    used: set[tuple[str, int]] = set()
+    """The patient's records, oldest first and not yet validated, each with the place where this load read it."""
+    used: set[int] = set()
     for number, visit in enumerate(timeline.visits.listed):
         ids = {"patient_id": id_prefix + patient_id, "encounter_id": id_prefix + visit.id}
-        place = timeline.visits.places[visit.id] or "An encounter of an earlier load"
-        yield ids | encounter_at(timeline, number, used), place
+        yield ids | encounter_at(timeline, number, used), timeline.visits.places[visit.id]
     for event in timeline.loose:
-        if event.order not in used:
+        if id(event) not in used:
             timeline.passed["unread" if event.visit == UNREAD else "nowhere", event.field] += 1
     count_passed(timeline)

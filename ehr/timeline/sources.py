@@ -11,6 +11,7 @@ from ehr.timeline.chart import Chart
 from ehr.timeline.events import Definitions
 from ehr.timeline.facts import Person, Unit, Visit
 from ehr.timeline.records import records_of, timeline_of
+from ehr.timeline.times import day_of
 from ehr.timeline.visits import LeaveOut
 
 DEFAULT_WINDOW = 24
@@ -47,6 +48,10 @@ class Source:
         self.coverage.past |= other.coverage.past
         self.coverage.future |= other.coverage.future
 
+    def state_as_of(self, day: str | None) -> None:
+        if day:
+            self.coverage.stated = max(self.coverage.stated, day_of(day).toordinal())
+
     def note(self, unit: Unit, dates: bool = True) -> None:
         for item in unit.items:
             if type(item) is Visit and dates:
@@ -67,7 +72,7 @@ class Source:
             try:
                 yield to_record(fields), place
             except NearcaseError as error:
-                reject(error, place)
+                reject(error, place or "An encounter of an earlier load")
 
 
 def count_waiting(chart: Chart, leave_out: LeaveOut) -> None:
