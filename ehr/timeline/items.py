@@ -36,7 +36,9 @@ def stated_items(records: Sequence[Record]) -> list[Item]:
             codes = enumerate(record.get(field, ()), 1)
             items += [Fact(field, code, key, start, rank=rank if ranked else None) for rank, code in codes]
         items += [Fact("medications", code, key, start, role="home") for code in record.get("home_medications", ())]
-        items += [Fact("observations", name, key, start, value) for name, value in record.get("observations", {}).items()]
+        items += [
+            Fact("observations", name, key, start, value) for name, value in record.get("observations", {}).items()
+        ]
     return items
 
 
@@ -46,10 +48,15 @@ def _row_facts(rows: Rows, visits: Visits) -> Iterator[tuple[Fact, int]]:
         if (term := rows.terms[index]).code:
             value = row_value(term, number) if term.field == "observations" else None
             at, until = (None if it in (None, NO_TIME) else clock_text(it) for it in (time, term.until))
-            yield Fact(term.field, term.code, rows.visits[named], at, value, term.rank, term.role or "event", until), visit
+            yield (
+                Fact(term.field, term.code, rows.visits[named], at, value, term.rank, term.role or "event", until),
+                visit,
+            )
 
 
-def items_of(charts: Sequence[Chart], definitions: Definitions, source: Source, made: Mapping[str, Record]) -> list[Item]:
+def items_of(
+    charts: Sequence[Chart], definitions: Definitions, source: Source, made: Mapping[str, Record]
+) -> list[Item]:
     """`made` has the stored records that these facts stand behind. The facts of any other visit are left out."""
     visits = visits_of(charts, uncounted)
     person = visits.person._replace(death=visits.person.death or False) if source.has_deaths else visits.person
