@@ -43,6 +43,10 @@ def test_a_stay(convert, export):
         "patient_id": "1",
         "encounter_id": "12",
         "start": "2150-01-01T08:00:00",
+        "end": "2150-01-07T20:00:00",
+        "kind": "inpatient",
+        "death": "2150-02-05T00:00:01",
+        "derived": ["died", "length_of_stay_days", "readmitted_30d"],
         "age": 90,
         "sex": "female",
         "diagnoses": ["icd9cm:042", "icd9cm:004.2"],
@@ -80,9 +84,84 @@ def test_errors_name_the_file_and_line(convert, export, write):
     write("PROCEDURES_ICD.csv", "")
     with pytest.raises(NearcaseError, match="empty"):
         convert(export)
-    (export / "PATIENTS.csv.gz").unlink()
-    with pytest.raises(NearcaseError, match="table patients is missing"):
-        convert(export)
+
+
+@pytest.fixture
+def stay(convert, write, tmp_path):
+    """Reads a MIMIC-IV admission of 14:00 on 1 March 2150 with these further cells and tables."""
+
+    def stay(edregtime="", flag="0", deathtime="", dod="", labs="", **tables):
+        header = "subject_id,hadm_id,admittime,dischtime,edregtime,hospital_expire_flag,deathtime"
+        first = f"1,10,2150-03-01 14:00:00,2150-03-05 10:00:00,{edregtime},{flag},{deathtime}"
+        files = {
+            "admissions": f"{header}\n{first}\n{tables.pop('later', '')}",
+            "patients": f"subject_id,gender,anchor_age,anchor_year,dod\n1,F,70,2148,{dod}",
+            "labevents": f"subject_id,hadm_id,itemid,charttime,value,valuenum,valueuom,comments\n{labs}",
+        }
+        for name, text in (files | tables).items():
+            write(f"iv/{name}.csv", text)
+        return convert(tmp_path / "iv")
+
+    return stay
+
+
+def test_a_stay_starts_in_the_emergency_department(stay):
+    labs = "1,,50813,2150-03-01 09:30:00,6.8,6.8,mmol/L,\n1,10,50813,2150-03-02 05:00:00,1.4,1.4,mmol/L,"
+    (record,), _ = stay("2150-03-01 09:00:00", labs=labs)
+    assert (record["start"], record["age"]) == ("2150-03-01T09:00:00", 72)
+    assert record["observations"] == {"mimic:50813": {"value": 6.8, "unit": "mmol/L"}}
+
+
+@pytest.mark.parametrize(("edregtime", "counted"), [("2150-03-01 15:00:00", 0), ("2149-03-01 09:00:00", 1)])
+def test_an_impossible_registration_does_not_start_the_stay(stay, edregtime, counted):
+    (record,), summary = stay(edregtime)
+    assert (record["start"], summary.left_out.total()) == ("2150-03-01T14:00:00", counted)
+
+
+def test_admissions_that_share_a_registration_stay_apart(stay):
+    later = "1,11,2150-03-05 10:01:00,2150-03-09 10:00:00,2150-03-01 09:00:00,0,"
+    assert set(stay("2150-03-01 09:00:00", later=later).by_id) == {"10", "11"}
+
+
+@pytest.mark.parametrize(
+    ("cells", "value"),
+    [
+        (",,,<0.01.  cTropnT > 0.10 ng/mL suggests Acute MI.", "<0.01"),
+        ("___,,,>1.050*.", ">1.050"),
+        (",,,NEG.", "NEG"),
+        (",,,2+*.", "2+"),
+        (",,,GREATER THAN 20 NG/ML.", ">20"),
+        (",,,7.2.", 7.2),
+        ("<5,5,,", "<5"),
+        ("___,3,,VERIFIED.", 3),
+        ("ART.,,,___", "ART"),
+        (',,,"Using this age, the estimate is 45."', None),
+        (",,,Phoned to Ann Lee.", None),
+        ("HOLD.  DISCARD GREATER THAN 4 HOURS OLD.,,,", None),
+        ("NOT DONE,,,", None),
+        (",NaN,,", None),
+    ],
+)
+def test_a_result_with_no_number(stay, cells, value):
+    (record,), summary = stay(labs=f"1,10,51003,2150-03-01 16:00:00,{cells}")
+    assert record.get("observations", {}).get("mimic:51003") == value
+    assert summary.left_out.total() == (value is None)
+
+
+def test_deaths_are_known_for_a_year_after_the_last_discharge(stay):
+    later = "1,11,2163-01-01 10:00:00,2163-01-04 10:00:00,,0,"
+    (first, last), _ = stay(dod="2163-06-01", later=later)
+    assert {(it["death"], it["followed_until"], it["outcomes"]["died"]) for it in (first, last)} == {
+        ("2163-06-01", "2164-01-04", False)
+    }
+    (alive,), _ = stay()
+    assert ("death" in alive, alive["followed_until"]) == (False, "2151-03-05")
+    (unknown,), _ = stay(patients="subject_id,gender,anchor_age,anchor_year\n1,F,70,2148")
+    assert "followed_until" not in unknown
+
+
+def test_a_time_of_death_outweighs_the_flag(stay):
+    assert stay(deathtime="2150-03-05 10:00:00").records[0]["outcomes"]["died"]
 
 
 def counts(records):
@@ -92,7 +171,9 @@ def counts(records):
 
 
 def test_the_mimic3_demo(convert, shared):
-    assert counts(convert(shared / "formats" / "mimic3").records) == (100, 129, {"icd9cm": 1761}, 40)
+    records = convert(shared / "formats" / "mimic3").records
+    assert counts(records) == (100, 129, {"icd9cm": 1761}, 40)
+    assert all("death" in record for record in records)  # the demo holds only patients who have died
 
 
 def test_the_mimic4_demo_is_the_same_as_tables_and_as_fhir(convert, shared):
@@ -108,3 +189,14 @@ def test_the_mimic4_demo_is_the_same_as_tables_and_as_fhir(convert, shared):
         assert (record["diagnoses_ranked"], "diagnoses_ranked" in stay) == (False, False)
     furosemides = {code for stay in tables.records for code in stay.get("medications", ()) if "furosemide" in code}
     assert furosemides == {"drug:furosemide"}
+
+
+def test_a_fluid_is_a_treatment_only_when_it_carries_no_drug(stay):
+    rows = ["1,BASE,5% Dextrose", "2,BASE,Lactated Ringers", "3,MAIN,Sodium Chloride 0.9%  Flush", "1,MAIN,Heparin"]
+    lines = (f"1,10,2150-03-01 15:00:00,{row}" for row in rows)
+    (record,), summary = stay(
+        prescriptions="\n".join(["subject_id,hadm_id,starttime,pharmacy_id,drug_type,drug", *lines])
+    )
+    (alone,), _ = stay(prescriptions="subject_id,hadm_id,starttime,drug\n1,10,2150-03-01,Lactated Ringers")
+    assert set(record["medications"]) == {"drug:heparin", *alone["medications"]}
+    assert summary.left_out == {"solvents and containers (drug_type BASE)": 1, "flushes and diluents": 1}

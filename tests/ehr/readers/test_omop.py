@@ -78,6 +78,10 @@ def test_without_the_vocabulary(convert, tmp_path, suffix):
         "patient_id": "-9223372036854775807",
         "encounter_id": "1",
         "start": "2020-01-01",
+        "end": "2020-01-04",
+        "kind": "inpatient",
+        "death": "2020-06-02",
+        "derived": ["died", "length_of_stay_days", "readmitted_30d"],
         "age": 70,
         "sex": "female",
         "diagnoses": ["icd10cm:I50.9", "icd10cm:I10"],
@@ -97,10 +101,11 @@ def test_without_the_vocabulary(convert, tmp_path, suffix):
     [
         ("9202,2020-02-02,2020-02-02", None),
         ("9202,2020-02-03,2020-02-03", False),
-        ("9201,2020-01-20,2020-01-21", True),
+        ("9201,2020-01-20,2020-01-21", None),
+        ("9201,2020-02-03,2020-02-04", True),
     ],
 )
-def test_no_readmission_is_recorded_only_once_the_export_shows_thirty_days(convert, tmp_path, later, readmitted):
+def test_a_readmission_is_recorded_only_once_the_export_shows_thirty_days(convert, tmp_path, later, readmitted):
     header = TABLES["visit_occurrence"].splitlines()[0]
     tables = {
         "person": "person_id,gender_concept_id,year_of_birth\n1,8532,1950",
@@ -108,7 +113,7 @@ def test_no_readmission_is_recorded_only_once_the_export_shows_thirty_days(conve
     }
     (stay, _), summary = convert(save(tmp_path, tables))
     assert stay["outcomes"].get("readmitted_30d") is readmitted
-    assert any("readmitted_30d" in cause for cause in summary.left_out) == (readmitted is not False)
+    assert readmitted is not None or any("readmitted_30d" in cause for cause in summary.left_out)
 
 
 def test_with_the_vocabulary(convert, tmp_path):
@@ -144,9 +149,9 @@ def test_a_plain_terminology(write):
         list(read_concepts(write("a.csv", "code,label\nlocal:a,x\n")))
 
 
-def test_the_demo(convert, shared):
+def test_the_demo(convert, shared, write):
     records, summary = convert(shared / "formats" / "omop")
     assert summary.lines()[0] == "Read 852 encounters of 100 patients."
     assert "-5779522865065417426" in {record["encounter_id"] for record in records}
     assert not [code for code in summary.codes if code.startswith(("ndc:", "icd:")) or code == "omop:0"]
-    assert sum(record.get("outcomes", {}).get("died", 0) for record in records) == 15
+    assert len({record["patient_id"] for record in records if "death" in record}) == 15

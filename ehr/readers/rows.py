@@ -1,0 +1,258 @@
+"""Turns a batch's cells into ids, times, numbers and codes.
+
+Polars reads the usual spellings. Python sees each other spelling once, however many rows have it.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import polars as pl
+from xxhash import xxh3_64_intdigest
+
+from ehr.encounter import MAX_TEXT
+from ehr.errors import NearcaseError
+from ehr.readers.batches import Batch, Columns
+from ehr.readers.dates import is_placeholder, iso_date, order_shown
+from ehr.readers.numbers import marks_shown, number
+from ehr.readers.reading import BadValue, Reading
+
+# How databases, R and pandas write a missing value.
+NULLS = {"NULL", "null", "\\N", "NA", "NaN", "nan", "NaT", "<NA>", "(null)"}
+TIME = pl.Datetime("us")
+_KEYS = ("patient", "visit", "time", "id")
+_FACT = (*_KEYS, "field", "code", "rank", "number", "text", "truth", "unit", "role", "until")
+_ZONE_NAME = re.compile(r"(?<=:\d\d) +[A-Z]{3,4}$")
+_NO_DATE = datetime(1900, 1, 1)
+Schema = Mapping[str, pl.DataType | type[pl.DataType]]
+
+
+class LeftOut(Exception):
+    """Raised with its cause for a row that is valid, but holds no fact about the patient."""
+
+    def __init__(self, cause: str, example: str | None = None) -> None:
+        self.cause, self.example = cause, example
+
+
+def clean(cell: str | None) -> str:
+    text = (cell or "").strip()
+    return "" if text in NULLS else text
+
+
+def plain_id(text: str, column: str | None = None) -> str:
+    """A data frame writes a column of ids with gaps as floats, which hold only 15 digits."""
+    if re.fullmatch(r"-?(\d([.,]\d+)?[eE]\+?\d+|\d{16,}\.0)", text):
+        raise BadValue(text, "is an id that has lost its digits: export ids as integers", column)
+    if len(text) > MAX_TEXT or "\0" in text:
+        raise BadValue(text.replace("\0", ""), "is not an id", column)
+    return text.removesuffix(".0")
+
+
+def text_id(text: str) -> int:
+    return xxh3_64_intdigest(text.encode()) >> 1
+
+
+def whole(text: str, column: str) -> int | None:
+    if text and not re.fullmatch(r"[-+]?[0-9]{1,9}(\.0+)?", text):
+        raise BadValue(text, "is not a whole number", column)
+    return int(text.partition(".")[0]) if text else None
+
+
+def _as_text(column: pl.Series) -> pl.Series:
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Object):
+        raise NearcaseError("invalid_input", f"Expected text, numbers or times, not {column.dtype}", column.name)
+    return column.cast(pl.String)
+
+
+def _tuples(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
+    return frame.with_columns(pl.col(TIME).dt.to_string("%Y-%m-%dT%H:%M:%S").str.strip_suffix("T00:00:00")).iter_rows()
+
+
+class Rows:
+    """A batch, from which rows drop out as they are found to be invalid or empty. Each one that does is counted."""
+
+    def __init__(self, batch: Batch, wanted: Columns, reading: Reading, date_orders: set[str]) -> None:
+        self.place, self.reading, self.date_orders = batch.place, reading, date_orders
+        self.absent = {name.partition("|")[0] for name in wanted.names} - set(batch.frame.columns)
+        self.frame = batch.frame.with_row_index("row").with_columns(
+            pl.lit(None, pl.String).alias(name) for name in self.absent
+        )
+        self._emptied: list[pl.DataFrame] = []
+
+    def add(self, **columns: pl.Expr | pl.Series) -> None:
+        self.frame = self.frame.with_columns(**columns)
+
+    def rename(self, **names: str) -> None:
+        self.frame = self.frame.rename({old: new for new, old in names.items()})
+
+    def tuples(self, *names: str) -> Iterator[tuple[Any, ...]]:
+        """The rows as Python values, with times as ISO text."""
+        return _tuples(self.frame.select(names))
+
+    def take(self, where: pl.Expr, *names: str) -> Iterator[tuple[Any, ...]]:
+        """Moves some rows out of the batch, and gives them as `tuples` does."""
+        taken, self.frame = self.frame.lazy().filter(where).select(names).collect(), self.frame.remove(where)
+        return _tuples(taken)
+
+    def facts(self) -> pl.DataFrame:
+        """The columns of a `Table`. A row that was left out stays with no code, to replace its earlier version."""
+        frames = [self.frame.select(name for name in _FACT if name in self.frame), *self._emptied]
+        return pl.concat(frames, how="diagonal").with_columns(pl.col("field").fill_null("observations"))
+
+    def note(self, where: pl.Expr, cause: str) -> None:
+        """Counts a value that is left out, in rows that stay."""
+        self.reading.summary.leave_out(cause, self.frame.select(where.sum()).item())
+
+    def leave_out(self, where: pl.Expr, cause: str) -> None:
+        chosen = self.frame.select(where.fill_null(False)).to_series()
+        self.reading.summary.leave_out(cause, int(chosen.sum()))
+        self._empty(chosen)
+
+    def _empty(self, chosen: pl.Series) -> None:
+        if chosen.any():
+            keys = [name for name in _KEYS if name in self.frame]
+            self._emptied.append(self.frame.select(keys).filter(chosen))
+            self.frame = self.frame.filter(~chosen)
+
+    def refuse(self, where: pl.Expr, error: NearcaseError) -> None:
+        """Stops at the first of these rows, or counts them all if the user asked to skip invalid rows."""
+        if refused := self.frame.filter(where)["row"].to_list():
+            self._reject(error, refused[0], len(refused))
+            self.frame = self.frame.remove(where)
+
+    def _reject(self, error: NearcaseError, row: int, count: int) -> None:
+        place = self.place(row)
+        for _ in range(count):
+            self.reading.reject(error, place)
+
+    def derive(self, names: Sequence[str], function: Callable[..., Any], schema: Schema) -> None:
+        """Adds the columns that `function` makes of these cells, as a tuple where `schema` has several."""
+        cells = pl.DataFrame(_as_text(self.frame[name]) for name in names)
+        self._derive(cells, function, schema)
+
+    def _derive(self, cells: pl.DataFrame, function: Callable[..., Any], schema: Schema) -> None:
+        filled = [column.name for column in cells if column.null_count() < cells.height] or cells.columns[:1]
+        keys = cells.select(filled).hash_rows()
+        firsts = keys.arg_unique()
+        results: list[Any] = []
+        failures: dict[int, NearcaseError | LeftOut] = {}
+        for values in cells[firsts].iter_rows():
+            try:
+                result = function(*map(clean, values))
+            except (NearcaseError, LeftOut) as error:
+                failures[len(results)], result = error, None
+            results.append((result,) * len(schema) if len(schema) == 1 or result is None else result)
+        places = keys.replace_strict(keys[firsts], pl.int_range(len(firsts), dtype=pl.UInt32, eager=True))
+        derived = pl.DataFrame(results, dict(schema), orient="row")[places.cast(pl.UInt32)]
+        self.frame = self.frame.with_columns(derived)
+        if not failures:
+            return
+        counts = np.bincount(places.to_numpy()).tolist()
+        for place, failure in failures.items():
+            if isinstance(failure, LeftOut):
+                self.reading.summary.leave_out(failure.cause, counts[place], failure.example)
+            else:
+                self._reject(failure, self.frame["row"][firsts[place]], counts[place])
+        if invalid := [place for place, failure in failures.items() if not isinstance(failure, LeftOut)]:
+            valid = ~places.is_in(invalid)
+            self.frame, places = self.frame.filter(valid), places.filter(valid)
+        self._empty(places.is_in(list(failures)))
+
+    def _convert(self, cells: pl.Series, usual: pl.Series, reader: Callable[[pl.Series], Callable[[str], Any]]) -> None:
+        """Takes `usual` for the column. Where that is null, `reader` gives the function that reads those cells."""
+        name = cells.name
+        self.add(**{name: usual})
+        if usual.null_count() > cells.null_count():
+            others = pl.select(pl.when(usual.is_null()).then(cells))
+            read = reader(others.to_series().drop_nulls().unique())
+            self._derive(others, lambda text: read(text) if text else None, {"other": usual.dtype})
+            self.frame = self.frame.with_columns(pl.coalesce(name, "other")).drop("other")
+
+    def ids(self, *names: str, required: bool = False) -> None:
+        for name in names:
+            cells = _as_text(self.frame[name])
+            digits = cells.str.strip_suffix(".0") if cells.str.ends_with(".0").any() else cells
+            exact = digits.cast(pl.Int64, strict=False).is_not_null() & (
+                (digits.str.len_bytes() < 16) | (digits.str.len_bytes() == cells.str.len_bytes())
+            )
+            usual = pl.select(pl.when(exact).then(digits)).to_series()
+            self._convert(cells, usual, lambda _, name=name: lambda text: plain_id(text, name))  # type: ignore[misc]
+            if required:
+                self.require(name)
+
+    def row_ids(self) -> None:
+        """Makes `id` an integer. One that is not, such as a UUID, is replaced by a hash of it."""
+        self.ids("id")
+        cells = self.frame["id"]
+        self._convert(cells, cells.cast(pl.Int64, strict=False), lambda _: text_id)
+
+    def require(self, name: str, column: str | None = None) -> None:
+        if self.frame[name].has_nulls():
+            self.refuse(pl.col(name).is_null(), NearcaseError("invalid_input", "Missing", column or name))
+
+    def numbers(self, name: str) -> None:
+        def reader(others: pl.Series) -> Callable[[str], float]:
+            mark = "," if marks_shown(others) == {","} else "."
+
+            def read(text: str) -> float:
+                if (value := number(text, mark)) is None:
+                    raise BadValue(text, "is not a number", name)
+                return float(value)
+
+            return read
+
+        column = self.frame[name]
+        cells = column if column.dtype == pl.Float64 else _as_text(column)  # by way of text, a float32 of 1.4 stays 1.4
+        usual = cells.cast(pl.Float64, strict=False)
+        if not usual.is_finite().all():
+            cells, usual = _as_text(cells), pl.select(pl.when(usual.is_finite()).then(usual)).to_series()
+        self._convert(cells, usual, reader)
+
+    def times(self, *names: str) -> None:
+        """Times are as the clock on the wall showed them, so a zone is dropped. A date is its midnight."""
+        for name in names:
+            column = self.frame[name]
+            if isinstance(column.dtype, pl.Datetime | pl.Date):
+                local = column.dt.replace_time_zone(None) if isinstance(column.dtype, pl.Datetime) else column
+                if not local.dt.year().is_between(1, 9999).not_().any():
+                    self.add(**{name: local.cast(TIME)})
+                    continue
+            cells = _as_text(column)
+            self._convert(cells, _iso_times(cells), lambda others, name=name: self._time_reader(others, name))  # type: ignore[misc]
+
+    def _time_reader(self, others: pl.Series, name: str) -> Callable[[str], datetime]:
+        orders = self.date_orders
+        orders |= order_shown(others)
+        for column in self.frame.select(pl.col(pl.String)):  # another column of dates may show the order
+            if not orders and re.search("date|time", column.name):
+                orders |= order_shown(column.drop_nulls().unique())
+
+        def read(text: str) -> datetime:
+            if is_placeholder(text):
+                return _NO_DATE
+            try:
+                day = iso_date(_ZONE_NAME.sub("", text), next(iter(orders)) if len(orders) == 1 else None)
+            except BadValue as error:
+                raise BadValue(text, error.cause.removeprefix("a value ").partition(", or set")[0], name) from None
+            return datetime.fromisoformat(day).replace(tzinfo=None, microsecond=0)
+
+        return read
+
+
+def no_date(name: str) -> pl.Expr:
+    """Whether a time is one that databases write where there is none."""
+    return (pl.col(name) < datetime(1900, 1, 2)) | (pl.col(name) >= datetime(2500, 1, 1))
+
+
+def _iso_times(cells: pl.Series) -> pl.Series:
+    """The times that are written in the same ISO form as the first."""
+    first = next(iter(cells.drop_nulls().head(1)), "")
+    form = "%Y-%m-%d" if len(first) <= 10 else f"%Y-%m-%d{'T' if 'T' in first[:11] else ' '}%H:%M:%S"
+    if len(first) > 19:
+        cells = cells.str.replace(r"(:\d\d)(?:\.\d+)?\s*(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?$", "$1")
+    times = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
+    if (times.dt.year() < 1000).any():  # Polars reads 03-04-24 as the year 3
+        times = pl.select(pl.when(times.dt.year() >= 1000).then(times)).to_series()
+    return times
