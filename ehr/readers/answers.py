@@ -73,6 +73,6 @@ def asks_for_identity(name: str) -> bool:
     return bool(_PERSONAL_NAME.search(words.casefold()))
 
 
-def is_personal(text: str) -> bool:
+def is_personal(text: str, longest: int = LONGEST_ANSWER) -> bool:
     """Whether a text is too long to be an answer, or holds a phone number, an e-mail address, a date or a title."""
-    return len(text) > LONGEST_ANSWER or bool(_PERSONAL_VALUE.search(text))
+    return len(text) > longest or bool(_PERSONAL_VALUE.search(text))

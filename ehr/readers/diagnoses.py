@@ -3,9 +3,10 @@
 import re
 from functools import lru_cache
 
-from ehr.readers.assemble import ANY_ICD, icd_readings
 from ehr.terminology.codes import ICD, normalize
 from ehr.terminology.trees import built_in
+from ehr.timeline.diagnoses import icd_readings
+from ehr.timeline.facts import ANY_ICD
 
 _MARKS = "†‡*+!"
 # German coders add a letter for certainty (A excluded, V suspected, Z past, G confirmed), and one for the side.
@@ -55,3 +56,8 @@ def icd_code(text: str, system: str = ANY_ICD) -> str | None:
         return normalize(f"icd9cm:{code}")
     # The WHO's ICD-10 has categories that ICD-10-CM lacks.
     return normalize(f"icd10:{code}") if re.fullmatch(r"[A-Z]\d\d\.?\d{0,2}", code) else None
+
+
+def is_ruled_out(text: str) -> bool:
+    """Whether a code in the text is marked as excluded."""
+    return any(letters[1].startswith("A") for letters in _LETTERS.finditer(text))

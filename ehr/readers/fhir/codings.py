@@ -1,15 +1,16 @@
-"""FHIR's codings and values, as codes and observations."""
+"""FHIR's codings, as codes."""
 
 import re
+from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
 
-from ehr.readers.assemble import LONGEST_ANSWER, quantity
-from ehr.readers.fhir.resources import CodeableConcept, Coding, Quantity, Result
-from ehr.readers.numbers import number
+from ehr.readers.answers import NONE_KNOWN, is_personal, is_unanswered, says_none
+from ehr.readers.diagnoses import icd_code, split_codes
+from ehr.readers.fhir.resources import CodeableConcept, Coding, Resource
 from ehr.readers.reading import Reading
 from ehr.terminology.codes import ICD, normalize, system_of
 from ehr.terminology.drugs import ndc
+from ehr.timeline.facts import ANY_ICD
 
 _OID = "urn:oid:2.16.840.1.113883.6."
 # Tried in order on the system's URL in lower case. Producers spell the URLs of one system in many ways.
@@ -27,18 +28,24 @@ _SYSTEMS = {
     "cpt": rf"\bcpt4?\b|{_OID}12$",
     "hcpcs": rf"hcpcs|{_OID}285$",
     "mimic": r"mimic-d-(lab)?items$",
-    "": r"nullflavor|data-absent-reason",
+    "": r"nullflavor|data-absent-reason|absent-unknown|list-empty-reason|113883\.5\.1008$",
 }
 _PREFERRED = {
-    "diagnoses": ("icd10cm", "icd9cm", "icd10", "snomed"),
+    "diagnoses": ("icd10cm", "icd9cm", "icd10", ANY_ICD, "snomed"),
     "procedures": ("icd10pcs", "icd9proc", "cpt", "hcpcs", "snomed"),
     "observations": ("loinc", "snomed"),
 }
-_IDENTIFYING = re.compile(
-    r"\b(name|address|street|city|zip|postal|postcode|phone|telephone|e-?mail|birth|identifier|id|mrn|ssn|contact)\b"
-    r"|record number|social security|loinc:(56799-0|45392-8|45394-4|54125-0|21112-8|42077-8|45396-9|76435-7)\b",
-    re.IGNORECASE,
-)
+# A classification may need several codes for one condition or procedure. In other systems they are synonyms.
+_CLASSIFICATIONS = {*ICD, ANY_ICD, "icd10pcs", "icd9proc"}
+# These name a group of results, such as "Vital signs". Epic puts one beside the code of the result itself.
+_GROUPS = {f"loinc:{code}" for code in ("8716-3", "85353-1", "29274-8", "34565-2", "26436-6", "11502-2", "18719-5")}
+_GROUPS |= {"loinc:18723-7", "snomed:46680005"}
+# FHIR's profiles give each vital sign one code, beside which a server may put a finer one, such as "oral temperature".
+_VITAL_SIGNS = {
+    f"loinc:{code}"
+    for code in ("8867-4", "9279-1", "8310-5", "8302-2", "29463-7", "39156-5", "8480-6", "8462-4", "59408-5", "9843-4")
+}
+_LONGEST_NAME = 100  # characters; a longer text is a sentence about the patient
 
 
 @lru_cache(maxsize=1 << 12)
@@ -56,21 +63,68 @@ def code_of(coding: Coding, field: str) -> str | None:
         return None
     if field == "procedures" and system in ("icd9cm", "icd9proc"):  # one URL serves both volumes of ICD-9-CM
         system, code = "icd9proc", code.replace(".", "") or code
-    if system in ICD:
-        code = code.rstrip("†*+!") or code
+    if field == "procedures" and system == "icd10" and len(code) == 7:
+        system = "icd10pcs"
+    if field == "diagnoses" and system == "icd10pcs" and "." in code:  # claims put both under CMS's one URL
+        system = "icd10cm"
     return ndc(code) if system == "ndc" else normalize(f"{system}:{code}")
 
 
-def concept_code(concept: CodeableConcept, field: str, reading: Reading) -> str | None:
-    """The code in the most useful system, or the text where there is no coding."""
+def _codes(coding: Coding, field: str) -> Iterator[str]:
+    """One coding's codes. An ICD coding may hold a dagger and asterisk pair, and may come with no system."""
+    code = code_of(coding, field)
+    system = system_of(code) if code and coding.get("system", "").strip() else ANY_ICD
+    if code and field == "diagnoses" and system in (*ICD, ANY_ICD):
+        found = [icd_code(part, system) for part in split_codes(coding["code"][:200])]
+        if all(found):
+            yield from filter(None, found)
+            return
+    if code:
+        yield code
+
+
+def _is_excluded(coding: Coding) -> bool:
+    """German codings state their certainty in an extension, in which A means that the diagnosis was ruled out."""
+    certainties = (it for it in coding.get("extension", ()) if it.get("url", "").endswith("diagnosesicherheit"))
+    marked = "icd" in coding.get("system", "").lower() and re.search(r"\d\S* +A\b", coding.get("code", "")[:200])
+    return bool(marked) or any(it.get("valueCoding", {}).get("code") == "A" for it in certainties)
+
+
+def denial(concept: CodeableConcept) -> str | None:
+    """Why a Condition's, Procedure's or drug's code states that there is no such fact, if it does."""
+    codings = concept.get("coding", ())
+    if any(map(_is_excluded, codings)):
+        return "diagnoses that were ruled out"
+    # The words of a classification are not read: ICD's "No diagnosis" has a code of its own.
+    plain = [it for it in codings if system_name(it.get("system", "")) not in _CLASSIFICATIONS]
+    texts = [text for it in plain for text in (it.get("code", ""), it.get("display", ""))]
+    texts += [concept.get("text", "")] if len(plain) == len(codings) else []
+    if any(code_of(it, "") in NONE_KNOWN for it in plain) or any(map(says_none, texts)):
+        return "entries that say there are no known problems, drugs or procedures"
+    return None
+
+
+def concept_codes(concept: CodeableConcept, field: str, reading: Reading) -> list[str]:
+    """The codes in the most useful system, or the text where there is no coding."""
     preferred = _PREFERRED[field]
-    coded = [(code, coding) for coding in concept.get("coding", ()) if (code := code_of(coding, field))]
+    coded = {code: coding for coding in concept.get("coding", ()) for code in _codes(coding, field)}
+    coded = {code: coding for code, coding in coded.items() if code not in _GROUPS}
     if not coded:
-        text = " ".join(concept.get("text", "").lower().split())
-        return f"text:{text[:200]}" if text else None
-    code, coding = min(coded, key=lambda pair: (*preferred, system_of(pair[0])).index(system_of(pair[0])))
-    reading.keep_title(code, coding.get("display") or (concept.get("text") if field == "observations" else None))
-    return code
+        displays = (it.get("display") for it in concept.get("coding", ()) if not it.get("code"))
+        text = " ".join((concept.get("text") or next(filter(None, displays), "")).split())
+        usable = text and not is_personal(text, _LONGEST_NAME) and not is_unanswered(text)
+        return [f"text:{text.lower()}"] if usable else []
+    best = min(coded, key=lambda code: ((*preferred, system_of(code)).index(system_of(code)), code not in _VITAL_SIGNS))
+    if system_of(best) in _CLASSIFICATIONS:
+        same = [code for code in coded if system_of(code) == system_of(best) or coded[code] is coded[best]]
+        codes = [code for code in same if not any(other != code and other.startswith(code) for other in same)]
+    else:
+        codes = [best]
+    for code in codes:
+        # Only a coding's display is the code system's own wording. A concept's text was typed about one patient.
+        if system_of(code) != ANY_ICD and sum(coding is coded[code] for coding in coded.values()) == 1:
+            reading.keep_title(code, coded[code].get("display"))
+    return codes
 
 
 def label(concept: CodeableConcept) -> str | None:
@@ -79,34 +133,10 @@ def label(concept: CodeableConcept) -> str | None:
 
 
 def has_code(concept: CodeableConcept, *codes: str) -> bool:
-    given = [coding.get("code", "") for coding in concept.get("coding", ())] or [concept.get("text", "")]
-    return any(code.lower() in codes for code in given)
+    """Whether a status or category is one of these. Servers that send it as text write "Entered in Error"."""
+    given = [it.get("code") or it.get("display", "") for it in concept.get("coding", ())] or [concept.get("text", "")]
+    return any(code.strip().lower().replace(" ", "-") in codes for code in given)
 
 
-def _measured(amount: Quantity) -> Any:
-    if "value" not in amount:
-        return None
-    coded = "unitsofmeasure" in amount.get("system", "") and amount.get("code")
-    value = f"{amount['comparator']}{amount['value']}" if amount.get("comparator") else amount["value"]
-    return quantity(value, coded or amount.get("unit") or amount.get("code"))
-
-
-def value_of(result: Result, code: str) -> Any:
-    """An Observation's or component's value, or None if it has none that can be kept."""
-    if "valueQuantity" in result:
-        return _measured(result["valueQuantity"])
-    if answer := result.get("valueCodeableConcept"):
-        codes = list(filter(None, (code_of(coding, "observations") for coding in answer.get("coding", ()))))
-        if codes:
-            return (label(answer) or codes[0])[:200]
-    if text := (result.get("valueString") or (answer or {}).get("text") or "").strip():
-        if len(text) > LONGEST_ANSWER or _IDENTIFYING.search(f"{code} {label(result.get('code', {}))}"):
-            return None
-        return number(text) if re.fullmatch(r"-?\d{1,15}(\.\d+)?", text) else text
-    if span := result.get("valueRange"):
-        ends = [end for end in (span.get("low", {}), span.get("high", {})) if "value" in end]
-        return _measured(ends[0] | {"value": sum(end["value"] / len(ends) for end in ends)}) if ends else None
-    if ratio := result.get("valueRatio"):
-        above, below = (part.get("value") for part in (ratio.get("numerator", {}), ratio.get("denominator", {})))
-        return None if above is None or below is None else f"{above:g}:{below:g}"
-    return result.get("valueBoolean", result.get("valueInteger"))
+def in_category(resource: Resource, *codes: str) -> bool:
+    return any(has_code(category, *codes) for category in resource.get("category", ()))

@@ -1,11 +1,11 @@
-"""The elements of FHIR R4 that are read. All others, with names and addresses among them, are dropped here."""
+"""The elements of FHIR R4 that are read. All others, such as names and addresses, are dropped here."""
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, ConfigDict, Field, StringConstraints, TypeAdapter, with_config
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, StringConstraints, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
-from ehr.encounter import validate
+from ehr.encounter import Start, validate
 from ehr.errors import NearcaseError
 
 # The bound makes pydantic look at the text, and so refuse a lone surrogate.
@@ -15,10 +15,20 @@ Number = Annotated[
 ]
 
 
-class Coding(TypedDict, total=False):
+class _Plain(TypedDict, total=False):
     system: Text
     code: Text
     display: Text
+
+
+class Extension(TypedDict, total=False):
+    url: Text
+    valueBoolean: bool
+    valueCoding: _Plain
+
+
+class Coding(_Plain, total=False):
+    extension: Annotated[list[Extension], Field(fail_fast=True)]
 
 
 class CodeableConcept(TypedDict, total=False):
@@ -26,13 +36,18 @@ class CodeableConcept(TypedDict, total=False):
     text: Text
 
 
+Concepts = Annotated[list[CodeableConcept], Field(fail_fast=True, max_length=1000)]
+
+
 class Identifier(TypedDict, total=False):
+    type: CodeableConcept
     system: Text
     value: Text
 
 
 class Reference(TypedDict, total=False):
     reference: Text
+    type: Text
     identifier: Identifier
     display: Text
 
@@ -69,11 +84,22 @@ class Result(TypedDict, total=False):
     valueInteger: Number
     valueRange: Range
     valueRatio: Ratio
+    dataAbsentReason: CodeableConcept
 
 
 class Diagnosis(TypedDict, total=False):
     condition: Reference
+    use: CodeableConcept
     rank: Number
+
+
+class Link(TypedDict, total=False):
+    other: Reference
+    type: Text
+
+
+class Dispensing(TypedDict, total=False):
+    validityPeriod: Period
 
 
 class Ingredient(TypedDict, total=False):
@@ -102,16 +128,23 @@ class Resource(Result, _Class, total=False):
     meta: Meta
     identifier: Annotated[list[Identifier], Field(fail_fast=True)]
     contained: list[Any]
+    modifierExtension: Annotated[list[Extension], Field(fail_fast=True)]
     status: Text
+    category: Annotated[Concepts, BeforeValidator(lambda value: [value] if isinstance(value, dict) else value)]
     subject: Reference
     encounter: Reference
     context: Reference
     # Patient
     gender: Text
     birthDate: Text
+    deceasedBoolean: bool
     deceasedDateTime: Text
+    link: Annotated[list[Link], Field(fail_fast=True, max_length=1000)]
     # Encounter
+    type: Concepts
     period: Period
+    reasonCode: Concepts
+    reasonReference: Annotated[list[Reference], Field(fail_fast=True)]
     partOf: Any  # a Reference here, and a list of them in other types
     diagnosis: Annotated[list[Diagnosis], Field(fail_fast=True)]
     hospitalization: Hospitalization
@@ -121,8 +154,8 @@ class Resource(Result, _Class, total=False):
     recordedDate: Text
     onsetDateTime: Text
     onsetPeriod: Period
-    abatementDateTime: Any
-    abatementPeriod: Any
+    abatementDateTime: Text
+    abatementPeriod: Period
     abatementAge: Any
     abatementRange: Any
     abatementString: Any
@@ -137,16 +170,22 @@ class Resource(Result, _Class, total=False):
     doNotPerform: bool
     authoredOn: Text
     dateAsserted: Text
+    reportedBoolean: bool
+    reportedReference: Reference
+    informationSource: Reference
+    dispenseRequest: Dispensing
     # Observation
     effectiveDateTime: Text
     effectiveInstant: Text
     effectivePeriod: Period
     issued: Text
+    focus: Annotated[list[Reference], Field(fail_fast=True)]
     component: Annotated[list[Result], Field(fail_fast=True)]
 
 
 _RESOURCE = TypeAdapter(Resource)
 REFERENCE = TypeAdapter(Reference)
+_TIME: TypeAdapter[str] = TypeAdapter(Start)
 
 
 def _without_nulls(value: Any, depth: int = 6) -> Any:
@@ -160,30 +199,23 @@ def _without_nulls(value: Any, depth: int = 6) -> Any:
 def to_resource(value: object) -> Resource:
     try:
         return validate(_RESOURCE, value)
-    except NearcaseError:  # FHIR forbids null, and data warehouses write it all the same
+    except NearcaseError:  # FHIR forbids null, but data warehouses write it
         return validate(_RESOURCE, _without_nulls(value))
 
 
-class BundleEntry(NamedTuple):
-    number: int
-    url: str | None
-    name: str | None  # Type/id
-    resource: object
+def read_time(text: str | None, element: str) -> str | None:
+    """A FHIR date or time in ISO spelling. A year or a month alone becomes its first day."""
+    if not text:
+        return None
+    full = (text + "0000-01-01"[len(text) :]).replace(":59:60", ":59:59")  # FHIR allows leap seconds
+    try:
+        if len(text) in (4, 7) or len(text) >= 10:
+            return validate(_TIME, full)
+    except (NearcaseError, OverflowError):
+        pass
+    raise NearcaseError("invalid_input", "Not a FHIR date or time", element)
 
 
-def _printable(value: object) -> str | None:
-    return value if isinstance(value, str) and value.isprintable() else None
-
-
-def bundle_entries(bundle: dict[str, Any]) -> list[BundleEntry]:
-    """The entries that hold a resource. Those of a deletion or an empty response hold none."""
-    entries = bundle.get("entry") or []
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise NearcaseError("invalid_input", "Expected a list of objects", "entry")
-    found = []
-    for number, entry in enumerate(entries):
-        if (resource := entry.get("resource")) is not None:
-            parts = [_printable(resource.get(key)) for key in ("resourceType", "id")] if type(resource) is dict else []
-            name = f"{parts[0]}/{parts[1]}" if parts and all(parts) else None
-            found.append(BundleEntry(number, _printable(entry.get("fullUrl")), name, resource))
-    return found
+def is_vague(text: str | None) -> bool:
+    """Whether a FHIR date gives only a year or a month."""
+    return text is not None and len(text) < 10

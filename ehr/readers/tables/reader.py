@@ -1,249 +1,209 @@
-"""Tables with a row for each encounter, and long tables that join them by encounter id."""
+"""Tables of encounters, of patients and of single facts, as the units that a later export replaces."""
 
-import re
-import unicodedata
-from collections.abc import Callable, Iterator, Sequence
-from datetime import date
-from fnmatch import fnmatch
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from textwrap import shorten
-from typing import Any, NamedTuple
+from typing import Any
 
-from ehr.encounter import CODE_FIELDS, Record, timestamp
 from ehr.errors import NearcaseError
-from ehr.readers.assemble import REPLACED, Fact, Visit, age_on, assemble, quantity
 from ehr.readers.reading import Reading
-from ehr.readers.sheets import Rows, Sheet, column_key, sheets
-from ehr.readers.spool import Spool
-from ehr.readers.tables.cells import IDS, Evidence, Style, cell_reader
-from ehr.readers.tables.draft import NeedsMapping
-from ehr.readers.tables.mapping import KNOWN_HEADERS, Column, Layout, Mapping, conventional, is_long, load_mapping
-from ehr.terminology.units import is_unit, normal_unit
+from ehr.readers.sheets import column_key
+from ehr.readers.tables.columns import FLAGS, Bound, bind, data_rows
+from ehr.readers.tables.layouts import Table, find_tables
+from ehr.readers.tables.mapping import Mapping, load_mapping
+from ehr.readers.tables.rows import Row, parse, person_of, placed_facts, settle_times, stated_fields, visit_of
+from ehr.timeline.facts import Fact, Item, Person, Unit, Visit
+from ehr.timeline.visits import merged_fields
 
-_FLAGS = {"has_diagnosis": "diagnoses", "has_procedure": "procedures", "has_medication": "medications"}
-_TOTALS = re.compile(r"\s*((grand )?totals?|sum|mean|average):?\s*", re.IGNORECASE)
-_UNIT = re.compile(r"(.*\S)\s*[(\[]\s*([^()]+?)\s*[)\]]", re.DOTALL)
-
-
-class Bound(NamedTuple):
-    """A column of a sheet, in one of its roles."""
-
-    place: int
-    role: str
-    name: str  # of the observation, outcome or tag, or the flag's code
-    unit: str | None
-    read: Callable[[str], Any]
+# A later export replaces each of these parts of a row on its own, so one that lacks a part erases nothing.
+_PARTS = {"observation": "observations", "result_name": "observations", "outcome": "outcomes", "tag": "outcomes"}
+_PARTS |= {"event": "outcomes", "time_to_event": "outcomes"} | FLAGS | {name: name for name in FLAGS.values()}
+_OF_VISIT = {"start", "end", "kind", "sequence", "age", "sex", "birth_date", "death", "followed_until"}
+_NO_PERSON = Person()
 
 
-def _plain(name: str) -> str:
-    return "_".join(name.casefold().split())
+def _paired(bound: list[Bound], table: Table) -> list[Bound]:
+    """A table's only `event` and only `time_to_event` are one outcome, which is named after the event."""
+    pair = sorted((it for it in bound if it.role in ("event", "time_to_event")), key=lambda it: it.role)
+    if [it.role for it in pair] != ["event", "time_to_event"]:
+        return bound
+    given = {column.name for columns in table.layout.columns.values() for column in columns}
+    if all(it.name in given for it in pair):
+        return bound
+    name = next((it.name for it in pair if it.name in given), pair[0].name)
+    return [it._replace(name=name) if it in pair else it for it in bound]
 
 
-def _result_name(name: str, system: str | None) -> str:
-    """`system:code` stays as it is, and any other name becomes `local:name`."""
-    if coded := re.fullmatch(r"([A-Za-z][\w.-]*):(\S+)", name):
-        return f"{coded[1].lower()}:{coded[2]}"
-    return f"{system.lower()}:{name}" if system else f"local:{_plain(name)}"
+class _Reader:
+    """Reads one table. `defines_visits` is false for a long table beside a table of encounters."""
 
+    def __init__(self, table: Table, mapping: Mapping, reading: Reading, defines_visits: bool) -> None:
+        self.table, self.mapping, self.reading = table, mapping, reading
+        self.bound = _paired(bind(table.sheet, table.layout, mapping, reading, mapped=table.mapped), table)
+        self.roles = {it.role for it in self.bound}
+        self.defines_visits = defines_visits and "patient_id" in self.roles
+        self.name, self.export = table.name(), table.export()
+        flagged = {it.name for it in self.bound if it.role == "event"}
+        names = dict.fromkeys(it.name for it in self.bound if it.role in ("event", "time_to_event"))
+        self.events = [(name, name in flagged) for name in names]
+        # Each part is known by its first column, so that two tables with different results do not replace each other.
+        self.parts: dict[str, str] = {}
+        for it in self.bound:
+            if part := _PARTS.get(it.role):
+                self.parts.setdefault(part, f"{part}:{column_key(table.sheet.header[it.place])}")
+        self.visit_part = "+".join(sorted(self.roles & _OF_VISIT))
+        keys = [column_key(name) for name in table.sheet.header]
+        self.instrument = keys.index("redcap_repeat_instrument") if "redcap_repeat_instrument" in keys else None
+        self.owners: dict[int, int] = {}  # from each encounter to its patient, both as hashes to save memory
+        self.visits: dict[tuple[str | None, str], tuple[Visit, str]] = {}  # of a long table
 
-def _named(header: str, column: Column, reading: Reading) -> tuple[str, str | None]:
-    header = unicodedata.normalize("NFKC", header)
-    if column.role in _FLAGS:
-        return column.code or reading.drug([], header) or f"drug:{_plain(header)}", None
-    if column.role not in ("observation", "category"):
-        return column.name or _plain(re.sub(rf"(?i)^{column.role}\s*:", "", header)), column.system
-    parts = _UNIT.fullmatch(header)
-    # "Glucose (fasting)" and "Glucose (random)" are two results, and neither has a unit.
-    name, unit = parts.groups() if parts and re.search(r"[/%\d°]|^.{1,5}$", parts[2]) else (header, None)
-    unit = column.unit or (unit and normal_unit(unit))
-    code = column.name if column.name and ":" in column.name else _result_name(column.name or name, column.system)
-    if column.name:
-        reading.keep_title(code, name)
-    return code, unit
+    def _key(self, row: Row, number: int, repeated: bool) -> str | None:
+        """The encounter's id: the table's own, or one made of the patient's id and whatever tells their rows apart."""
+        fields, layout = row.fields, self.table.layout
+        if layout.number_rows and "patient_id" not in self.roles:
+            fields["patient_id"] = f"{self.table.stem()}-{number}"
+        needed = ["patient_id"] if "patient_id" in self.roles else ["encounter_id"] * ("encounter_id" in self.roles)
+        if self.table.shape == "encounters" and "encounter_id" in self.roles:
+            needed.append("encounter_id")
+        if absent := [role for role in needed if role not in fields]:
+            raise NearcaseError("invalid_input", "The cell is empty", absent[0])
+        if "encounter_id" in self.roles:
+            return fields.get("encounter_id")
+        if "visit" in self.roles:
+            labels = [str(it) for name, it in fields.get("visits", {}).items() if not (repeated and "repeat" in name)]
+            return "-".join((fields["patient_id"], *labels))
+        if self.table.shape != "encounters":
+            return None
+        if layout.number_rows:
+            return f"{self.table.stem()}-{number}"
+        return "-".join(str(fields[part]) for part in ("patient_id", "start", "sequence") if part in fields)
 
+    def _common(self) -> dict[str, Any]:
+        return {"tags": self.mapping.tags or None, "diagnoses_ranked": None if self.mapping.diagnoses_ranked else False}
 
-def _only(found: set[str]) -> str | None:
-    return next(iter(found)) if len(found) == 1 else None
-
-
-def _bind(sheet: Sheet, layout: Layout, mapping: Mapping, reading: Reading) -> list[Bound]:
-    """Reads the sheet once for its date order and decimal mark, and gives each column its reader."""
-    keys = [column_key(name) for name in sheet.header]
-    used = [
-        (keys.index(column_key(name)), column, Evidence())
-        for name, columns in layout.columns.items()
-        for column in columns
-        if column.role != "ignore"
-    ]
-    places = {place for place, _, _ in used}
-    for place, name in enumerate(sheet.header):
-        if place in places and keys.count(keys[place]) > 1:
-            raise NearcaseError("invalid_input", f"{sheet.place(sheet.header_line)}: Two columns are named {name!r}")
-    unused = [name for place, name in enumerate(sheet.header) if name and place not in places]
-    reading.summary.leave_out(f"columns ({shorten(', '.join(unused), 200)})", len(unused))
-    rows = sheet.rows(None)
-    while chunk := [row for _, row in islice(rows, max(1, 500_000 // len(keys)))]:
-        cells = list(zip(*chunk, strict=True))
-        for place, column, evidence in used:
-            evidence.add(set(cells[place]), column, mapping)
-    orders = {order for _, _, evidence in used for order in evidence.orders}
-    marks = {mark for _, _, evidence in used for mark in evidence.marks}
-    bound = []
-    for place, column, evidence in used:
-        mark = mapping.decimal or _only(evidence.marks or marks) or (None if sheet.delimiter == ";" else "")
-        if not sheet.delimiter and not mapping.decimal:  # typed numbers come with a point, whatever text cells have
-            mark = "" if "," in marks else "."
-        order = mapping.date_order or _only(evidence.orders or orders)
-        read = cell_reader(column, mapping, Style(order, mark, evidence.kinds, bool(sheet.name)), reading.terminology)
-        role: str = "observation" if column.role == "category" else column.role
-        bound.append(Bound(place, role, *_named(sheet.header[place], column, reading), read))
-    names = [(b.role, b.name) for b in bound if b.role in ("observation", "outcome", "tag")]
-    if len(set(names)) < len(names):
-        role, name = next(pair for place, pair in enumerate(names) if pair in names[:place])
-        detail = f"Two columns are the {role} {name!r}. Give each its own name in a mapping."
-        raise NearcaseError("invalid_input", f"{sheet.place(sheet.header_line)}: {detail}")
-    return bound
-
-
-def _below_units(sheet: Sheet, bound: list[Bound], reading: Reading) -> Rows:
-    """The rows of encounters. A first row of units gives them to `bound`, and a row of totals is left out."""
-    for number, (line, cells) in enumerate(sheet.rows(reading)):
-        named = any(cells[column.place].strip() for column in bound if column.role in IDS) if not number else True
-        if not named and any(map(is_unit, cells)) and not any(cell.strip().isdigit() for cell in cells):
-            units = {b.place: normal_unit(cells[b.place]) for b in bound if b.role == "observation"}
-            bound[:] = [column._replace(unit=column.unit or units.get(column.place)) for column in bound]
-        elif _TOTALS.fullmatch(cells[0]):
-            reading.summary.leave_out("rows of totals")
+    def _visit(self, row: Row, key: str, fields: dict[str, Any]) -> list[Item]:
+        """The visit, and the diagnoses that the mapping gives to every encounter."""
+        if fields.get("diagnoses_ranked", True):
+            fields.pop("diagnoses_ranked", None)
         else:
-            yield line, cells
+            fields["diagnoses_ranked"] = False
+        if self.mapping.tags or not self.mapping.diagnoses_ranked:
+            fields = merged_fields((self._common(), fields))
+        everybody = enumerate(self.mapping.diagnoses, -len(self.mapping.diagnoses))
+        facts = [Fact("diagnoses", code, key, rank=rank) for rank, code in everybody]
+        return [visit_of(row, key, self.table.layout.kind or self.mapping.kind, fields or None), *facts]
+
+    def _person(self, row: Row) -> list[Item]:
+        person = person_of(row, "death" in self.roles)
+        if "visit" in self.roles and row.fields.get("sex") != "unknown":  # REDCap asks for the sex only once
+            person = person._replace(sex=row.fields.get("sex"))
+        return [] if person == _NO_PERSON else [person]
+
+    def _claim(self, key: str, patient: str) -> None:
+        if self.owners.setdefault(hash(key), hash(patient)) != hash(patient):
+            advice = "If it only tells one patient's encounters apart, give its column the role visit."
+            raise NearcaseError("invalid_input", f"An earlier row gives this encounter id to another patient. {advice}")
+
+    def _encounter(self, row: Row, key: str, place: str) -> Iterator[Unit]:
+        patient, fields = row.fields["patient_id"], stated_fields(row)
+        if "encounter_id" not in self.roles and hash(key) in self.owners:
+            advice = "give a column the role encounter_id, start or visit, or set number_rows = true"
+            raise NearcaseError("invalid_input", f"The patient has an earlier row: to tell them apart, {advice}")
+        self._claim(key, patient)
+        parts: dict[str, list[Item]] = {part: [] for part in self.parts}
+        if "outcomes" in parts:
+            parts["outcomes"].append(Visit(key, fields={name: fields.pop(name, None) for name in ("outcomes", "tags")}))
+        for fact in placed_facts(row, key):
+            parts[fact.field].append(fact)
+        yield Unit(f"{self.visit_part}/{key}", patient, self._visit(row, key, fields) + self._person(row), place)
+        # Only the first unit has a place, so that a row that comes twice is counted once.
+        yield from (Unit(f"{self.parts[part]}/{key}", patient, items) for part, items in parts.items())
+
+    def _patient(self, row: Row, place: str) -> Iterator[Unit]:
+        fields, patient = stated_fields(row), row.fields["patient_id"]
+        person = person_of(row, "death" in self.roles)._replace(sex=fields.pop("sex", None), fields=None)
+        parts: dict[str, list[Item]] = {part: [] for part in self.parts}
+        if "outcomes" in parts:
+            parts["outcomes"].append(Person(fields={name: fields.pop(name, None) for name in ("outcomes", "tags")}))
+        for fact in placed_facts(row, None, standing=True):
+            parts[fact.field].append(fact)
+        named = {self.parts[part]: items for part, items in parts.items()}
+        named[self.visit_part] = [person._replace(fields=fields or None)]
+        for part, items in named.items():
+            yield Unit(f"patient/{part}", patient, items, place, export=self.export)
+
+    def _long(self, row: Row, key: str | None, place: str) -> Iterator[Unit]:
+        patient, fields = row.fields.get("patient_id"), stated_fields(row)
+        standing = "until" in self.roles or (key is None and not self.roles & {"time", "encounter_id"})
+        items: list[Item] = [*placed_facts(row, key, standing=standing), *(self._person(row) if patient else ())]
+        states_visit = self.defines_visits or fields or row.fields.keys() & {"start", "end", "kind", "duration"}
+        if key is not None and states_visit:
+            self._note_visit(row, key, fields, place)
+        elif fields:
+            items.append(Person(fields=fields))
+        elif not items and not row.left_out:
+            self.reading.summary.leave_out("rows with no code or value")
+        if items or patient:
+            at = f"@{row.fields.get('time', '')}" if key is None else key
+            yield Unit(f"long:{self.name}/{at}", patient, items, place, export=self.export)
+
+    def _note_visit(self, row: Row, key: str, fields: dict[str, Any], place: str) -> None:
+        """The lines of one claim each have their own dates. The encounter spans them all."""
+        visit, patient = visit_of(row, key, None, fields), row.fields.get("patient_id")
+        if patient:
+            self._claim(key, patient)
+        if (patient, key) in self.visits:
+            first, place = self.visits[patient, key]
+            starts, ends = (list(filter(None, times)) for times in ((first.start, visit.start), (first.end, visit.end)))
+            visit = Visit._make(old if new is None else new for old, new in zip(first, visit, strict=True))
+            visit = visit._replace(start=min(starts, default=None), end=max(ends, default=None))
+            visit = visit._replace(fields=merged_fields((first.fields, fields)))
+        self.visits[patient, key] = visit, place
+
+    def _long_visits(self) -> Iterator[Unit]:
+        for (patient, key), (visit, place) in self.visits.items():
+            times = {name: getattr(visit, name) for name in ("start", "end", "kind", "duration", "died")}
+            row = Row({name: value for name, value in times.items() if value is not None})
+            items = self._visit(row, key, dict(visit.fields or {}))
+            yield Unit(f"long:{self.name}/{key}", patient, items, place, export=self.export)
+
+    def units(self) -> Iterator[Unit]:
+        sheet, summary = self.table.sheet, self.reading.summary
+        id_places = [it.place for it in self.bound if it.role in ("patient_id", "encounter_id")]
+        for number, (line, cells) in enumerate(data_rows(sheet, id_places, self.reading), 1):
+            place = sheet.place(line)
+            # REDCap gives each instance of a repeating form a row of its own, within one event.
+            repeated = "visit" in self.roles and self.instrument is not None and bool(cells[self.instrument].strip())
+            shape = "long" if repeated else self.table.shape
+            try:
+                row = parse(cells, self.bound, sheet.header, summary, long=shape == "long")
+                key = self._key(row, number, repeated)
+                settle_times(row, self.events, "death" in self.roles, summary)
+                if row.fields.get("cancelled"):
+                    summary.leave_out("rows that are marked as cancelled")
+                    yield from self._withdrawn(row, key, shape, place)
+                elif shape == "patients":
+                    yield from self._patient(row, place)
+                elif shape == "long" or key is None:
+                    yield from self._long(row, key, place)
+                else:
+                    yield from self._encounter(row, key, place)
+            except NearcaseError as error:
+                self.reading.reject(error, place)
+        yield from self._long_visits()
+
+    def _withdrawn(self, row: Row, key: str | None, shape: str, place: str) -> Iterator[Unit]:
+        """A cancelled row also takes back what an earlier export said in its place."""
+        patient = row.fields.get("patient_id")
+        if shape == "encounters":
+            yield from (Unit(f"{part}/{key}", patient, (), place) for part in (self.visit_part, *self.parts.values()))
+        elif shape == "long" and key is not None:
+            empty = [] if patient else [Fact("observations", None, key)]
+            yield Unit(f"long:{self.name}/{key}", patient, empty, place, export=self.export)
 
 
-def _with_unit(value: Any, unit: str | None) -> Any:
-    measured = type(value) in (int, float) or (type(value) is str and value[0] in "<>≤≥")
-    return quantity(value, unit) if measured else value
-
-
-def _row(cells: Sequence[str], bound: list[Bound], sheet: Sheet, long: bool) -> tuple[dict[str, Any], list[Any]]:
-    """A row's fields, and its facts as (field, code, time, rank, value)."""
-    fields: dict[str, Any] = {}
-    listed: dict[str, list[str]] = {field: [] for field in CODE_FIELDS}
-    facts: list[tuple[str, str, float | None, Any]] = []
-    for place, role, name, unit, read in bound:
-        try:
-            value = read(cells[place])
-        except NearcaseError as error:
-            error.field = f"column {sheet.header[place]!r}"
-            raise
-        if value is None:
-            continue
-        if role == "observation":
-            facts.append(("observations", name, None, _with_unit(value, unit) if unit else value))
-        elif role in listed:
-            listed[role] += value
-        elif role in _FLAGS:
-            facts += [(_FLAGS[role], name, None, None)] if value else []
-        elif role in ("outcome", "tag"):
-            fields.setdefault(f"{role}s", {})[name] = value
-        else:
-            fields[role] = _result_name(value, unit) if role == "result_name" else value
-    rank, time = fields.pop("rank", None), fields.pop("time", None)
-    name, value, unit = (fields.pop(f"result_{part}", None) for part in ("name", "value", "unit"))
-    if name and value is not None:
-        facts.append(("observations", name, None, _with_unit(value, unit)))
-    for field, codes in listed.items():
-        lone = long and len(codes) == 1
-        facts += [(field, code, rank if lone else place, None) for place, code in enumerate(codes, 1)]
-    moment = time and timestamp(time)
-    return fields, [(field, code, moment, rank, value) for field, code, rank, value in facts]
-
-
-def _layout(sheet: Sheet, mapping: Mapping) -> tuple[Layout, bool] | NearcaseError:
-    """The sheet's layout and whether it is long, or why it has none."""
-    if not mapping.columns and not mapping.long:
-        layout = conventional(sheet.header)
-        return (layout, is_long(sheet.header)) if layout else NeedsMapping(sheet)
-    keys, names = set(map(column_key, sheet.header)), (sheet.path.name.lower(), (sheet.name or "").lower())
-    layouts = [layout for layout in (mapping, *mapping.long) if layout.columns]
-    layouts = [it for it in layouts if not it.file or any(fnmatch(name, it.file.lower()) for name in names)]
-    fits = [([name for name in layout.columns if column_key(name) not in keys], layout) for layout in layouts]
-    fits.sort(key=lambda fit: (len(fit[0]) / len(fit[1].columns), not fit[1].file, -len(fit[1].columns)))
-    if fits and not fits[0][0]:
-        rivals = [it for absent, it in fits if not absent and len(it.columns) == len(fits[0][1].columns)]
-        if len(rivals) == 1 or fits[0][1].file:
-            return fits[0][1], fits[0][1] is not mapping
-        cause = "Two tables of the mapping fit this header. Tell them apart with `file`."
-    elif not mapping.columns and (layout := conventional(sheet.header)):
-        return layout, is_long(sheet.header)
-    else:
-        cause = f"No column named {fits[0][0][0]!r}, which the mapping has" if fits else "No `file` of the mapping fits"
-    return NearcaseError("invalid_input", f"{sheet.place(sheet.header_line)}: {cause}")
-
-
-def _tables(paths: Sequence[Path], mapping: Mapping, reading: Reading) -> list[tuple[Sheet, Layout, bool]]:
-    wanted = {column_key(name) for layout in (mapping, *mapping.long) for name in layout.columns}
-    tables: list[tuple[Sheet, Layout, bool]] = []
-    for path in paths:
-        found = [(sheet, _layout(sheet, mapping)) for sheet in sheets(path, wanted | KNOWN_HEADERS)]
-        errors = [(sheet, error) for sheet, error in found if isinstance(error, NearcaseError)]
-        if errors and len(errors) == len(found):
-            raise max(errors, key=lambda pair: len(pair[0].header))[1]
-        for sheet, _ in errors:
-            reading.summary.leave_out(f"the sheet {sheet.name!r}, whose columns fit no layout")
-        tables += [(sheet, *fit) for sheet, fit in found if isinstance(fit, tuple)]
-    if tables and not any("patient_id" in layout.roles() for _, layout, _ in tables):
-        raise NeedsMapping(tables[0][0])
-    return tables
-
-
-def _encounter(key: str, rows: list[Any], mapping: Mapping, reading: Reading) -> Iterator[tuple[Record, str]]:
-    """Joins one encounter's rows. Of two in tables of one kind the later stands, unless the tables are long."""
-    owned = [row for row in rows if "patient_id" in row[2]]
-    if not owned:
-        return reading.summary.leave_out("rows of an encounter that was not read", len(rows))
-    patient, kept = owned[0][2]["patient_id"], {}
-    for number, (kind, place, fields, facts) in enumerate(rows):
-        if fields.get("patient_id", patient) != patient:
-            cause = "An earlier row gives this encounter id to another patient"
-        elif kind in kept and "encounter_id" not in fields:
-            cause = "The patient has an earlier row: give a column the role encounter_id or start, to tell them apart"
-        else:
-            reading.summary.leave_out(REPLACED, kind in kept)
-            kept[kind or number] = place, fields, facts
-            continue
-        reading.reject(NearcaseError("invalid_input", cause), place)
-    record: dict[str, Any] = {"encounter_id": key} | ({"tags": mapping.tags} if mapping.tags else {})
-    for _, fields, _ in kept.values():
-        record |= {name: record.get(name, {}) | v if type(v) is dict else v for name, v in fields.items()}
-    start, birth = record.get("start"), record.pop("birth_date", None)
-    if start and birth and "age" not in record:
-        record["age"] = age_on(date.fromisoformat(start[:10]), date.fromisoformat(birth[:10]))
-    if not (mapping.diagnoses_ranked and record.pop("diagnoses_ranked", True)):
-        record["diagnoses_ranked"] = False
-    facts = [Fact(key, "diagnoses", code, None, n - len(mapping.diagnoses)) for n, code in enumerate(mapping.diagnoses)]
-    facts += [Fact(key, *fact) for _, _, named in kept.values() for fact in named]
-    place = next(place for place, fields, _ in kept.values() if "patient_id" in fields)
-    return (yield from assemble([Visit(key, place, record, start and timestamp(start))], facts, reading))
-
-
-def read_tables(paths: Sequence[Path], reading: Reading) -> Iterator[tuple[Record, str]]:
-    mapping = load_mapping(reading.options.mapping) if reading.options.mapping else Mapping()
-    kinds: dict[frozenset[str], str] = {}
-    with Spool() as spool:
-        for sheet, layout, long in _tables(paths, mapping, reading):
-            bound, has_ids = _bind(sheet, layout, mapping, reading), "encounter_id" in layout.roles()
-            kind = None if long else kinds.setdefault(frozenset(map(column_key, layout.columns)), str(len(kinds)))
-            needed = [role for role in IDS if role in layout.roles()]
-            for line, cells in _below_units(sheet, bound, reading):
-                try:
-                    fields, facts = _row(cells, bound, sheet, long)
-                    if absent := [name for name in needed if name not in fields]:
-                        raise NearcaseError("invalid_input", "The cell is empty", absent[0])
-                except NearcaseError as error:
-                    reading.reject(error, sheet.place(line))
-                    continue
-                parts = ("encounter_id",) if has_ids else ("patient_id", "start", "sequence")
-                key = "-".join(str(fields[part]) for part in parts if part in fields)
-                spool.add(key, (kind, sheet.place(line), fields, facts))
-        for key, rows in spool.groups():
-            yield from _encounter(key, rows, mapping, reading)
+def read_tables(paths: Sequence[Path], reading: Reading) -> Iterator[Unit]:
+    mapping = load_mapping(reading.options.mapping)
+    tables = find_tables(paths, mapping, reading)
+    has_encounters = bool(mapping.columns or mapping.encounters) or any(it.shape == "encounters" for it in tables)
+    for table in tables:
+        yield from _Reader(table, mapping, reading, defines_visits=not has_encounters).units()

@@ -10,21 +10,10 @@ from ehr.errors import NearcaseError
 from ehr.readers import documents, spool
 from ehr.readers.fhir.bundle import bundle_history, bundle_query, bundle_records
 from ehr.terminology.trees import Terminology
+from tests.support.fhir import ICD, LOINC, SNOMED, bundle, coded, resource
 
-ICD, SNOMED, LOINC = "http://hl7.org/fhir/sid/icd-10-cm", "http://snomed.info/sct", "http://loinc.org"
 RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
 TERMINOLOGY = Terminology()
-
-
-def coded(system, code, display=None):
-    return {"coding": [{"system": system, "code": code} | ({"display": display} if display else {})]}
-
-
-def resource(kind, name=None, visit=None, /, **elements):
-    links = {"subject": {"reference": "Patient/p"}} if kind not in ("Patient", "Medication") else {}
-    if visit:
-        links["context" if kind.endswith(("Statement", "Administration")) else "encounter"] = {"reference": visit}
-    return {"resourceType": kind} | ({"id": name} if name else {}) | links | elements
 
 
 def condition(code, visit=None, status=None, **elements):
@@ -36,10 +25,6 @@ def result(code, value, time, visit=None, **elements):
     amount = {"value": value, "unit": "mg per dl", "system": "http://unitsofmeasure.org", "code": "mg/dL"}
     elements = {"code": coded(LOINC, code), "effectiveDateTime": time, "valueQuantity": amount} | elements
     return resource("Observation", None, visit, **elements)
-
-
-def bundle(*resources):
-    return {"resourceType": "Bundle", "entry": [r if "resource" in r else {"resource": r} for r in resources]}
 
 
 E1, E2 = "Encounter/e1", "Encounter/e2"
@@ -67,6 +52,7 @@ RESOURCES = [
             {"condition": {"reference": "Condition/I50.23"}, "rank": 1},
         ],
         hospitalization={"dischargeDisposition": coded("x", "home")},
+        **{"class": {"code": "IMP"}},
     ),
     resource("Encounter", "e1", period={"start": "2020-01-01", "end": "2020-01-03"}),
     resource("Encounter", "e3", status="planned", period={"start": "2030-01-01"}),
@@ -107,12 +93,15 @@ STAY = {
     "patient_id": "p",
     "encounter_id": "e2",
     "start": "2024-03-14T08:00:00+01:00",
+    "end": "2024-03-20T08:00:00+01:00",
+    "kind": "inpatient",
     "age": 73,
     "sex": "female",
-    "diagnoses": ["icd10cm:I50.23", "icd10cm:I10", "icd10cm:J18.9"],
+    "diagnoses": ["icd10cm:I50.23", "icd10cm:I10", "icd10cm:J18.9", "icd10cm:E11.9"],
     "procedures": ["cpt:93306"],
     "medications": ["atc:B01AB01", "drug:aspirin", "drug:furosemide"],
     "observations": {"loinc:2160-0": {"value": 1.4, "unit": "mg/dL"}, "loinc:8480-6": 0, "loinc:6598-7": "<0.01"},
+    "derived": ["died", "length_of_stay_days", "readmitted_30d"],
     "outcomes": {"died": False, "length_of_stay_days": 6},
 }
 
@@ -121,7 +110,7 @@ def test_a_bundle_gives_records():
     (first, second), (notice,), titles = bundle_records(bundle(*RESOURCES), TERMINOLOGY)
     assert second == STAY
     assert (first["encounter_id"], first["diagnoses_ranked"]) == ("e1", False)
-    assert "Condition resources that are refuted: 1" in notice["items"]
+    assert "Condition resources that are refuted: 1 (C50.9)" in notice["items"]
     assert titles["cpt:93306"] == "Echo"
     assert not any(text in json.dumps([first, second, notice, titles]) for text in ("Secret", "MRN", "1950"))
 

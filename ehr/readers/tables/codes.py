@@ -1,0 +1,99 @@
+"""Cells of diagnoses, procedures and drugs."""
+
+import re
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+from ehr.readers.answers import NONE_KNOWN, UNANSWERED, is_unanswered, says_none
+from ehr.readers.diagnoses import icd_code, is_ruled_out, split_codes
+from ehr.readers.reading import BadValue
+from ehr.readers.tables.evidence import TRUTH
+from ehr.readers.tables.mapping import Column
+from ehr.terminology.codes import ICD, normalize, system_of
+from ehr.terminology.drugs import is_atc, ndc, treatment
+from ehr.terminology.trees import Terminology
+from ehr.timeline.facts import ANY_ICD
+
+_NAMED = re.compile(r"([A-Za-z][A-Za-z0-9_.-]*)\s*:\s*(\S.*)")
+_OTHER_REVISION = {"icd9cm": "icd10cm", "icd10cm": "icd9cm"}
+_NONE = "entries that say there are no known problems, drugs or procedures"
+
+
+class LeftOut(str):
+    """Stands for a value that is not kept. Its text is the cause, by which the summary counts it."""
+
+
+def _diagnosis(text: str, system: str) -> str:
+    if code := icd_code(text, system):
+        return code
+    if system == ANY_ICD:
+        raise BadValue(text, "is no ICD code: write codes as system:code, or give the column a system")
+    if system == "icd9cm" and re.fullmatch(r"\d\d?([.,]\d+)?", text):
+        raise BadValue(text, "has lost its leading zeros: give the column pad = 3 in a mapping")
+    # Claims changed from ICD-9 to ICD-10 within one column, and eICU gives each diagnosis in both.
+    other = icd_code(text) if system in _OTHER_REVISION else None
+    return other if other and system_of(other) == _OTHER_REVISION[system] else normalize(f"{system}:{text}")
+
+
+def _drug(text: str, system: str, terminology: Terminology) -> str:
+    if system == "ndc":
+        return treatment([ndc(text)], None, terminology) or LeftOut("drugs with no name or code")
+    if not system and not re.search(r"[^\W\d_]", text):
+        raise BadValue(text, "is no drug's name: write codes as system:code, or give the column a system")
+    if system or is_atc(text):
+        return normalize(f"{system or 'atc'}:{text}")
+    return treatment([], text, terminology) or LeftOut("drugs with no name or code, and flushes and diluents")
+
+
+def _code(column: Column, terminology: Terminology, text: str) -> str:
+    if column.pad and re.match(r"\d", text):
+        whole, dot, rest = text.partition(".")
+        text = whole.zfill(column.pad) + dot + rest
+    system, named = (column.system or "").lower(), _NAMED.fullmatch(text)
+    if named and system in ("", named[1].lower()):
+        system, text = named[1].lower(), named[2]
+    elif says_none(text) or is_unanswered(text):
+        return LeftOut(_NONE if says_none(text) else UNANSWERED)
+    elif text.casefold() in TRUTH and len(text) > 1:
+        raise BadValue(text, "is an answer, and no code: give the column a role such as has_medication, with a `code`")
+    if f"{system}:{text}" in NONE_KNOWN:
+        return LeftOut(_NONE)
+    if column.role == "medications":
+        return _drug(text, system, terminology)
+    if column.role == "diagnoses" and system in ("", ANY_ICD, *ICD):
+        return _diagnosis(text, system or ANY_ICD)
+    return normalize(f"{system or 'local'}:{text}")
+
+
+def _parts(text: str, column: Column) -> list[str]:
+    """A comma or space separates codes only before another `system:`, or among ICD codes."""
+    if column.separator:
+        return text.split(column.separator)
+    if column.system == "atc" or (column.role == "medications" and not column.system and ":" not in text):
+        return [part.replace(",", ".") for part in re.split(r"[|;\n]|,(?!\d\d?\b(?!\.)|\d{3}\b)", text)]
+    parts = re.split(r"[|;\n]|(?:,\s*|\s+)(?=[A-Za-z][\w.-]*:\S)", text)
+    if column.role != "diagnoses":
+        return parts
+    found: list[str] = []
+    for part in map(str.strip, parts):
+        named = _NAMED.fullmatch(part)
+        system, codes = (f"{named[1]}:", named[2]) if named else ("", part)
+        icd = (system[:-1] or column.system or ANY_ICD).lower() in (ANY_ICD, *ICD)
+        if not icd or says_none(part) or is_unanswered(part):
+            found.append(part)
+        else:
+            found += [system + code for code in split_codes(codes)]
+            found += [LeftOut("diagnoses that were ruled out")] * is_ruled_out(codes)
+    return found
+
+
+def _codes(column: Column, code: Callable[[str], str], text: str) -> list[str]:
+    codes = [part if type(part) is LeftOut else code(part.strip()) for part in _parts(text, column) if part.strip()]
+    if column.system in _OTHER_REVISION and column.system in map(system_of, codes):
+        repeated = LeftOut("diagnoses that a cell gives again in the other revision of ICD")
+        return [repeated if system_of(it) == _OTHER_REVISION[column.system] else it for it in codes]
+    return codes
+
+
+def codes_reader(column: Column, terminology: Terminology) -> Callable[[str], list[str]]:
+    return partial(_codes, column, lru_cache(1 << 14)(partial(_code, column, terminology)))
