@@ -26,7 +26,8 @@ def is_reported(drug: Resource, visit: str | None, scope: Scope) -> bool:
 
 
 def _named_drug(concept: CodeableConcept, reading: Reading) -> list[str]:
-    codings = concept.get("coding", ())
+    # MIMIC files an order such as "IV therapy" as a MedicationRequest, though it names no drug.
+    codings = [it for it in concept.get("coding", ()) if not it.get("system", "").endswith("medication-poe-iv")]
     coded = {code: it.get("display") for it in codings if (code := code_of(it, "medications"))}
     # MIMIC gives a drug's name as a code.
     names = [it.get("code") for it in codings if it.get("system", "").endswith("medication-name")]

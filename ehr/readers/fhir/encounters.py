@@ -4,11 +4,20 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from ehr.encounter import validate
+from ehr.encounter import timestamp, validate
 from ehr.readers.fhir.codings import concept_codes, denial, label
 from ehr.readers.fhir.events import event_facts, void_cause
 from ehr.readers.fhir.references import Scope, aliases
-from ehr.readers.fhir.resources import REFERENCE, CodeableConcept, Diagnosis, Reference, Resource, is_vague, read_time
+from ehr.readers.fhir.resources import (
+    REFERENCE,
+    STOPS,
+    CodeableConcept,
+    Diagnosis,
+    Reference,
+    Resource,
+    is_vague,
+    read_time,
+)
 from ehr.readers.kinds import kind_in_words
 from ehr.readers.reading import Summary
 from ehr.terminology.codes import ICD, system_of
@@ -48,12 +57,24 @@ def _class_names(encounter: Resource) -> Iterator[str]:
     yield encounter.get("class", {}).get("code", "")
 
 
+def _is_mimic_admission(encounter: Resource) -> bool:
+    """MIMIC on FHIR gives its hospital admissions the class of their urgency, and tells them by their identifier."""
+    systems = (it.get("system", "") for it in encounter.get("identifier", ()))
+    return any(system.endswith("mimic/identifier/encounter-hosp") for system in systems)
+
+
+def _arrival(admission: Resource, start: str) -> str:
+    """MIMIC's period starts at the order to admit. Its first location is where the patient arrived."""
+    stops = validate(STOPS, admission.get("location") or [])
+    times = (read_time(stop.get("period", {}).get("start"), "location.period.start") for stop in stops)
+    return min((start, *filter(None, times)), key=timestamp)
+
+
 def _kind(encounter: Resource, classes: Mapping[str, str]) -> str | None:
     """Only the class makes a stay. Cerner gives a discharge disposition to clinic visits too."""
     if classes and (mapped := next(filter(None, (classes.get(it.casefold()) for it in _class_names(encounter))), None)):
         return mapped
-    # MIMIC on FHIR gives its hospital admissions the class of their urgency, and tells them by their identifier.
-    if any(it.get("system", "").endswith("mimic/identifier/encounter-hosp") for it in encounter.get("identifier", ())):
+    if _is_mimic_admission(encounter):
         return "inpatient"
     coding = encounter.get("class", {})
     system, code = coding.get("system", "").lower(), coding.get("code", "").strip().upper()
@@ -154,6 +175,8 @@ def encounter_items(encounter: Resource, visit: str, scope: Scope, classes: Mapp
     if end and (is_vague(period.get("start")) or is_vague(period["end"])):
         summary.leave_out("ends of encounters that are dated only by a year or a month")
         end = None
+    if start and _is_mimic_admission(encounter):
+        start = _arrival(encounter, start)
     if not (kind := _kind(encounter, classes)) and (coding := encounter.get("class")):
         name = coding.get("display") or f"{coding.get('system', '')}|{coding.get('code', '')}"
         summary.leave_out(f"the kind of encounters whose class {name[:100]!r} is not understood (see [classes])")

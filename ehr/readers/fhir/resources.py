@@ -93,6 +93,10 @@ class Diagnosis(TypedDict, total=False):
     rank: Number
 
 
+class Stop(TypedDict, total=False):
+    period: Period
+
+
 class Link(TypedDict, total=False):
     other: Reference
     type: Text
@@ -143,6 +147,7 @@ class Resource(Result, _Class, total=False):
     # Encounter
     type: Concepts
     period: Period
+    location: Any  # a list of Stops here, and a Reference in other types
     reasonCode: Concepts
     reasonReference: Annotated[list[Reference], Field(fail_fast=True)]
     partOf: Any  # a Reference here, and a list of them in other types
@@ -185,6 +190,7 @@ class Resource(Result, _Class, total=False):
 
 _RESOURCE = TypeAdapter(Resource)
 REFERENCE = TypeAdapter(Reference)
+STOPS = TypeAdapter(list[Stop])
 _TIME: TypeAdapter[str] = TypeAdapter(Start)
 
 
