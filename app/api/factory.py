@@ -15,7 +15,7 @@ from app.api import admin, cds, codes, health, openapi, page, problems, queries,
 from app.api.bodies import Budget
 from app.api.metrics import Metrics
 from app.api.observe import Observe
-from app.api.scheduling import Overlapping, on_loop
+from app.api.scheduling import Scheduler
 from app.api.trail import Refusals
 from app.indexing import maintenance
 from app.indexing.catching_up import TimedFollower
@@ -72,5 +72,5 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, o
     sign_in.configure(app, settings)
     cds.configure(app, settings)
     app.state.self_contained = service.database.embedded and not settings.redis_url
-    app.state.run_query = Overlapping() if only_worker else on_loop
+    app.state.scheduler = Scheduler(only_worker)
     return app

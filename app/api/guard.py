@@ -117,10 +117,11 @@ class Guarded(APIRoute):
             return await run_in_threadpool(self._audited, work, self._response(result))
         if lane:
             return await run_in_lane(lane, self._respond, work)
-        if self.is_query and state.self_contained:  # nothing in it can then wait on the network
-            call.checked = call.follower.if_current()
-        response: Response = await (state.run_query if call.checked else run_in_threadpool)(self._respond, work)
-        return response
+        if self.is_query and state.self_contained and (serving := call.follower.if_current()):
+            call.checked = serving  # so nothing in this query can wait on the network, or on a build
+            response: Response = await state.scheduler.run(serving.population.encounters, self._respond, work)
+            return response
+        return await run_in_threadpool(self._respond, work)
 
     def _admit(self, work: _Work) -> None:
         self.access.admit(work.call)

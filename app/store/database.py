@@ -138,7 +138,7 @@ class Database(ABC):
         return self._transaction(*self.begin_write(int(LOCK_WAIT.get() * 1000)))
 
     def quick(self, build: Build, **parameters: object) -> list[Any]:
-        """Runs a statement of the query path: compiled once and given to the driver, at a fifth of the usual cost."""
+        """Runs a statement of the query path. It is compiled once, and given straight to the driver."""
         sql = self._compiled.get(build)
         if sql is None:
             sql = self._compiled[build] = str(build(self).compile(self.engine))
@@ -155,7 +155,10 @@ class Database(ABC):
         return rows
 
     def _cursor(self) -> Any:
-        """Taking a connection from SQLAlchemy's pool costs more than most of these statements, so they keep theirs."""
+        """These statements keep a few connections of their own, outside SQLAlchemy's pool.
+
+        A query runs three of them. Borrowing from the pool for each would add about a tenth to its time on SQLite.
+        """
         try:
             return self._idle.pop()
         except IndexError:
