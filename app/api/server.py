@@ -1,5 +1,6 @@
 """Runs the application under uvicorn, in this process or in several workers."""
 
+import gc
 import os
 import signal
 import socket
@@ -11,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
-from app import garbage
 from app.access.config import read_sign_in_config
 from app.api import logs
 from app.cds.config import read_config
@@ -45,12 +45,14 @@ def _worker(settings: Settings, on_ready: Callable[[], None] | None, only_worker
     warming.start()
     warming.join(LISTEN_AFTER)
     app.state.follower.started = True
-    garbage.collect_briefly()
+    # A full garbage collection would walk all of torch and the ICD trees, and stop every query for 0.2 s.
+    # So what is loaded by now is exempt, and the rest is collected in short steps.
+    gc.freeze()
+    gc.set_threshold(20_000)
     return app
 
 
 def spawned_worker() -> "FastAPI":
-    garbage.collect_rarely()
     return _worker(read_settings(), None, only_worker=False)
 
 

@@ -6,7 +6,6 @@ import sys
 import threading
 from logging.config import dictConfig
 
-from app import garbage
 from app.api import logs
 from app.indexing import reindex, snapshots
 from app.service import Service
@@ -24,7 +23,6 @@ def _end_with_parent() -> None:
 def main(model_id: str | None = None) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.nice(10)
-    garbage.collect_rarely()
     dictConfig(logs.CONFIG)
     try:
         service = Service(read_settings())
