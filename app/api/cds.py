@@ -11,7 +11,7 @@ from typing_extensions import TypedDict
 from app.api.access import Access, Call
 from app.api.guard import Guarded
 from app.api.problems import MEDIA_TYPE
-from app.cds import trust
+from app.cds import chart, trust
 from app.cds.config import read_config
 from app.cds.prefetch import HookCall
 from app.cds.searches import SEARCHES
@@ -72,8 +72,9 @@ async def discover_services() -> Discovery:
 
 def _add_route(service: HookService) -> None:
     def endpoint(call: SignedCall, body: Annotated[HookCall, Body()]) -> Cards:
-        options = call.request.app.state.cds.issuers[call.event.actor].reading
-        return service.respond(call.service.database, call.serving(), body, options, call.event)
+        ehr, serving = call.request.app.state.cds.issuers[call.event.actor], call.serving()
+        options = chart.options_of(serving.bundles, ehr.id_prefix, ehr.identifier_system)
+        return service.respond(call.service.database, serving, body, options, call.event)
 
     router.add_api_route(
         f"{PATH}/{service.id}",

@@ -191,12 +191,7 @@ def sign_out(call: KnownCall) -> None:
 
 def _read_chart(call: Call, signed_in: SignIn, launch: Launch, sent: Sent) -> chart.Chart:
     party, serving = call.sessions.issuers[signed_in.person.party].party, call.serving()
-    options = replace(
-        serving.bundles,
-        id_prefix=serving.bundles.id_prefix if party.id_prefix is None else party.id_prefix,
-        identifier_system=party.identifier_system or serving.bundles.identifier_system,
-        skip_invalid=True,
-    )
+    options = replace(chart.options_of(serving.bundles, party.id_prefix, party.identifier_system), skip_invalid=True)
     read = chart.read(sent, launch.patient, launch.encounter, serving.terminology, options)
     if stored_id := read["history"][-1].get("patient_id"):
         call.event.patients = [stored_id]

@@ -1,6 +1,7 @@
 """One patient's encounters, made by the FHIR reader from what an EHR sent."""
 
 import re
+from dataclasses import replace
 
 from typing_extensions import TypedDict
 
@@ -46,6 +47,12 @@ def _banner(patient: Resource) -> Banner:
     return {"name": text[:MAX_TEXT] or None, "birth_date": born[:10] if isinstance(born, str) else None}
 
 
+def options_of(usual: ReadOptions, id_prefix: str | None, identifier_system: str | None) -> ReadOptions:
+    """How one EHR's patients are named in the store. What its entry leaves out is as for any other Bundle."""
+    prefix = usual.id_prefix if id_prefix is None else id_prefix
+    return replace(usual, id_prefix=prefix, identifier_system=identifier_system or usual.identifier_system)
+
+
 def read(
     sent: Sent, patient_id: str, encounter_id: str | None, terminology: Terminology, options: ReadOptions
 ) -> Chart:
@@ -57,7 +64,7 @@ def read(
         raise NearcaseError("invalid_input", "Expected the Patient whose chart is open", "prefetch.patient")
     bundle = {"resourceType": "Bundle", "entry": [{"resource": value} for value in sent.values()]}
     try:
-        history, notices = bundle_history(bundle, terminology, options)
+        history, notices = bundle_history(bundle, terminology, options, encounter_id)
     except NearcaseError as error:
         keys = list(sent)
         field = re.sub(r"^bundle\.entry\[(\d+)\]\.resource", lambda at: f"bundle.{keys[int(at[1])]}", error.field or "")

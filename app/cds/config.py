@@ -11,7 +11,6 @@ from typing_extensions import TypedDict
 from app.access import jwks
 from ehr.encounter import STRICT, Name, Text, parse_json, validate
 from ehr.errors import NearcaseError
-from ehr.readers.reading import ReadOptions
 
 _ORIGIN = r"^https?://[^/?#*\s]+"
 
@@ -34,7 +33,8 @@ class _File(TypedDict):
 @dataclass(frozen=True)
 class Issuer:
     keys: jwks.Keys
-    reading: ReadOptions  # how this EHR's patients are named in the store
+    id_prefix: str | None
+    identifier_system: str | None
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,8 @@ def read_config(path: Path | None) -> Config:
         for table in given["issuers"]:
             if table["iss"] in issuers:
                 raise _fault(f"The issuer {table['iss']} is listed twice")
-            reading = ReadOptions(
-                id_prefix=table.get("id_prefix", ""), identifier_system=table.get("identifier_system")
-            )
-            issuers[table["iss"]] = Issuer(_keys(path.parent / table["jwks_file"]), reading)
+            keys = _keys(path.parent / table["jwks_file"])
+            issuers[table["iss"]] = Issuer(keys, table.get("id_prefix"), table.get("identifier_system"))
     except (NearcaseError, OSError, ValueError) as error:
         raise NearcaseError("bad_setting", f"{path}: {error}", "NEARCASE_CDS_CONFIG") from None
     return Config(given["base_url"].rstrip("/"), given.get("origins", []), issuers)

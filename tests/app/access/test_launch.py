@@ -69,7 +69,6 @@ def test_a_launch_reads_what_the_whole_bundle_holds(http, hospital, ehr, shared,
     assert patient["name"][0]["family"] in chart["patient"]["name"]
 
 
-@pytest.mark.xfail(reason="the reader does not take the present encounter yet")
 def test_the_launch_is_on_the_present_encounter_and_is_audited(http, hospital, ehr):
     assert len(opened(http, ehr)["history"]) == 12
     history = opened(http, ehr, "p1", "v7")["history"]
@@ -181,6 +180,12 @@ def test_what_could_not_be_read_is_named_and_the_rest_is_kept(http, ehr):
     assert (len(chart["history"]), chart["history"][-1]["encounter_id"]) == (11, "e1")
     faults["/Patient"] = (401, {})
     assert read(http, launch(http, ehr, "p1")).json()["code"] == "ehr_unavailable"
+
+
+def test_one_invalid_resource_is_left_out_and_said(http, ehr):
+    ehr.charts["p1"] = [*CHART, {"resourceType": "Encounter", "id": "bad", **SUBJECT, "period": {"start": "soon"}}]
+    chart = opened(http, ehr)
+    assert (len(chart["history"]), [it["code"] for it in chart["warnings"]]) == (12, ["left_out"])
 
 
 def test_a_chart_is_bounded_in_size_and_time(http, ehr, monkeypatch):
