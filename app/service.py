@@ -50,7 +50,7 @@ class Service:
     def named_or_active(self, model_id: str | None) -> str:
         if not (model_id := model_id or revisions.current(self.database).model_id):
             raise NearcaseError("no_model", NO_MODEL)
-        models.shape(self.database, model_id)  # raises if there is none such
+        models.code_bytes(self.database, model_id)  # raises if there is none such
         return model_id
 
     def current_terminology(self) -> Terminology:

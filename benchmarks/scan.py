@@ -17,10 +17,10 @@ import numpy as np
 
 from benchmarks.scan_codes import QUERIES, encoded
 from benchmarks.speed.bench import Bench
-from index.kernels.mask import Where
 from index.rows import Rows
 from index.search import Index
 from index.snapshot import DamagedSnapshot, Snapshot, write_snapshot
+from index.where import Where
 
 TOP = 200
 BATCH = 64

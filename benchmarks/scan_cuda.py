@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from benchmarks.scan import BATCH, TOP, plain_rows, race, random_codes
-from index.kernels.mask import Where
 from index.kernels.scan_cpu import FARTHEST
 from index.kernels.selection import select
 from index.query import prepare
 from index.segment import Segment
+from index.where import Where
 
 UPLOAD = 2**22
 BATCHES = 32

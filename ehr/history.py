@@ -1,9 +1,10 @@
 """An encounter's history: what the patient's earlier encounters had recorded before it started."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ehr.encounter import CODE_FIELDS, CodeField, Encounter, timestamp
+from ehr.encounter import CODE_FIELDS, CodeField, Encounter, Record, in_order, timestamp
 
 SECONDS_A_DAY = 86_400
 
@@ -38,7 +39,7 @@ def histories(encounters: Sequence[Encounter]) -> list[History]:
                 history, latest = _with(history, earlier), earlier
             else:
                 under_way.append(earlier)
-        found.append(history._replace(gap_days=_gap(latest, encounter)))
+        found.append(_with_home_drugs(history._replace(gap_days=_gap(latest, encounter)), encounter))
         waiting = [*under_way, encounter]
     return found
 
@@ -63,7 +64,29 @@ def _with(history: History, encounter: Encounter) -> History:
     return History(number, codes, None)
 
 
+def _with_home_drugs(history: History, encounter: Encounter) -> History:
+    """The drugs that the patient came with count as listed in the latest earlier encounter, or in one of their own."""
+    if not (home := encounter.get("home_medications")):
+        return history
+    number, known = max(history.encounters, 1), history.codes["medications"]
+    taken = {code: Listed(known[code].times if code in known else 1, number) for code in home}
+    return History(number, history.codes | {"medications": known | taken}, history.gap_days)
+
+
 def _gap(earlier: Encounter, later: Encounter) -> float | None:
     if "start" not in earlier or "start" not in later:
         return None
     return (timestamp(later["start"]) - timestamp(earlier["start"])) / SECONDS_A_DAY
+
+
+def histories_among(records: Sequence[Record]) -> list[History]:
+    """The history of each of these records, which may be of many patients and in any order."""
+    patients = defaultdict(list)
+    for record in records:
+        patients[record["patient_id"]].append(record)
+    found: dict[int, History] = {}
+    for own in patients.values():
+        if len(own) > 1 or "home_medications" in own[0]:
+            ordered = in_order(own)
+            found |= zip(map(id, ordered), histories(ordered), strict=True)
+    return [found.get(id(record), NO_HISTORY) for record in records]

@@ -7,9 +7,10 @@ from numba import types
 from numpy.typing import NDArray
 
 from index.kernels.intrinsics import BLOCK, LINE_WORDS, given
-from index.rows import Bytes, Floats, Ints, Rows
+from index.rows import Bytes, Floats, Ints, Rows, offsets
 
-TIE, ID, GROUP, SOURCE = range(4)
+TIE, ID, GROUP, SPAN = range(4)
+SIZE_BITS = 24  # a SPAN is where the row's vector starts, above this many bits for its size
 KEYS = 4
 RADIUS_PLANES = 6  # for how far a radius is over its block's least; it is clipped to fit
 _BLOCKS_AT_ONCE = 256
@@ -27,7 +28,7 @@ class Blocks(NamedTuple):
     codes: Bytes  # [n, 8 * words]
     keys: Ints  # [n, KEYS]
     values: Floats  # [n, V]
-    vectors: Bytes  # [n, W], in order of arrival, which a row's SOURCE key gives
+    vectors: Bytes  # end to end, in order of arrival
 
 
 BLOCKS = types.NamedTuple(
@@ -39,7 +40,7 @@ BLOCKS = types.NamedTuple(
         given("uint8", 2),
         given("int64", 2),
         given("float64", 2),
-        given("uint8", 2),
+        given("uint8"),
     ],
     Blocks,
 )
@@ -92,7 +93,7 @@ def lay_out(rows: Rows, order: Ints, centres: Bytes) -> Blocks:
     keys = np.empty((len(order), KEYS), np.int64)
     for key, column in ((TIE, rows.ties), (ID, rows.ids), (GROUP, rows.groups)):
         keys[:, key] = column[order]
-    keys[:, SOURCE] = order
+    keys[:, SPAN] = (offsets(rows.vector_sizes)[:-1] << SIZE_BITS | rows.vector_sizes)[order]
     values = rows.values.take(order, axis=0).astype(np.float64, copy=False)
     arrays: list[Any] = [centres.view(np.int64).T, radii, places, planes, codes, keys, values, rows.vectors]
     return Blocks(*map(read_only, arrays))

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from index.blocks import block_count, read_only
 from index.kernels.intrinsics import BLOCK, LINE_WORDS, given
-from index.rows import Floats, Ints, Rows
+from index.rows import Floats, Ints, Rows, offsets
 
 BINS = 32
 MAX_ROWS = 2**27  # an entry of a list has 24 bits for the place of a byte
@@ -66,10 +66,10 @@ def _invert_terms(rows: Rows, positions: NDArray[np.uint32]) -> tuple[Any, ...]:
     # Common terms are numbered last, so one sort leaves the lists of the rare ones together at the front.
     is_common = counts >= max(len(rows) // _COMMON, BLOCK)
     numbers = (np.arange(len(terms)) + len(terms) * is_common) << 32
-    term_counts = rows.term_counts
+    term_counts, starts = rows.term_counts, offsets(rows.term_counts)
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         some = slice(first, first + _ROWS_AT_ONCE)
-        span = slice(rows.offsets[first], rows.offsets[min(some.stop, len(rows))])
+        span = slice(starts[first], starts[min(some.stop, len(rows))])
         pairs[span] = numbers[terms.searchsorted(rows.terms[span])] | positions[some].repeat(term_counts[some])
     pairs.sort()
     start = counts[~is_common].sum()

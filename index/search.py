@@ -2,31 +2,28 @@
 
 from copy import copy
 from functools import partial, reduce
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
 from index.kernels.candidates import merge
-from index.kernels.mask import Where
 from index.kernels.scan_cpu import FARTHEST
 from index.query import Query, prepare
 from index.rows import Bytes, Hits, Ints, Rows, concatenate
 from index.segment import Segment
-
-__all__ = ["Hits", "Index"]
+from index.where import EVERYTHING, Where
 
 # Each segment of added rows is at least _GROWTH times the next and holds _SMALLEST rows, or else the two are merged.
 # So a write rebuilds a few hundred rows on average, and 50,000 added rows make at most four segments to search.
 _GROWTH = 8
 _SMALLEST = 128
-_EVERYTHING = Where()
 
 
 class Base(Protocol):
     """A snapshot: a `Segment` in memory or in mapped files, or a `ShardSnapshot`."""
 
     @property
-    def widths(self) -> tuple[int, int, int]: ...
+    def widths(self) -> tuple[int, int]: ...
 
     def __len__(self) -> int: ...
 
@@ -34,7 +31,41 @@ class Base(Protocol):
 
     def without(self, ids: Ints) -> Self: ...
 
-    def search(self, query: Query, n: int) -> Hits: ...
+    def mask(self, where: Where, within: Ints | None) -> Ints | None: ...
+
+    def search(self, query: Query, mask: Ints | None, n: int, ceiling: int) -> Hits: ...
+
+
+class Search(NamedTuple):
+    """The rows that pass a filter, in order of distance from one hash code and then of tie."""
+
+    query: Query
+    masks: list[tuple[Base, Ints | None]]  # the snapshot first
+
+    def narrowed(self, where: Where) -> "Search":
+        """The rows that also pass this filter. The work that the earlier filters took is not done again."""
+        query = self.query.narrowed(where, columns=self.masks[0][0].widths[1])
+        return Search(query, [(part, part.mask(where, mask)) for part, mask in self.masks])
+
+    def first(self, n: int) -> Hits:
+        (snapshot, mask), *added = self.masks
+        hits = snapshot.search(self.query, mask, n, FARTHEST)
+        if not added:
+            return hits
+        ceiling = int(hits.distances[-1]) if len(hits) == n > 0 else FARTHEST
+        # The long list comes last, so that it is copied only once.
+        found = [*(segment.search(self.query, mask, n, ceiling) for segment, mask in reversed(added)), hits]
+        return reduce(partial(merge, n=n), found)
+
+    def shortlist(self, n: int, groups: int) -> Hits:
+        """The first n hits, with n doubled until they hold `groups` distinct groups or every row that passes."""
+        n = max(n, 1)
+        while True:
+            hits = self.first(n)
+            # The first few hits nearly always hold enough.
+            if len(hits) < n or any(len(set(hits.groups[:some].tolist())) >= groups for some in (2 * groups, n)):
+                return hits
+            n *= 2
 
 
 class Index:
@@ -49,6 +80,10 @@ class Index:
     def of(rows: Rows, device: str = "cpu") -> "Index":
         """An index in memory, with no files."""
         return Index(Segment.of(concatenate([rows])), device)
+
+    @property
+    def code_bytes(self) -> int:
+        return self._snapshot.widths[0]
 
     def __len__(self) -> int:
         return len(self._snapshot) + sum(len(segment) for _, segment in self._added)
@@ -71,16 +106,13 @@ class Index:
             index._added = _extend(index._added, added.keep(~np.isin(added.ids, removed)) if len(removed) else added)
         return index
 
-    def search(self, bits: Bytes, n: int, where: Where = _EVERYTHING) -> Hits:
+    def near(self, bits: Bytes, where: Where = EVERYTHING) -> Search:
+        parts: list[Base] = [self._snapshot, *(segment for _, segment in self._added)]
+        return Search(prepare(bits, self.code_bytes), [(part, None) for part in parts]).narrowed(where)
+
+    def search(self, bits: Bytes, n: int, where: Where = EVERYTHING) -> Hits:
         """The first n rows that pass the filter, by distance from `bits` and then by tie."""
-        query = prepare(bits, where, self._snapshot.widths)
-        hits = self._snapshot.search(query, n)
-        if not self._added:
-            return hits
-        ceiling = int(hits.distances[-1]) if len(hits) == n > 0 else FARTHEST
-        # The long list comes last, so that it is copied only once.
-        found = [*(segment.search(query, n, ceiling) for _, segment in reversed(self._added)), hits]
-        return reduce(partial(merge, n=n), found)
+        return self.near(bits, where).first(n)
 
 
 def _extend(segments: tuple[tuple[Rows, Segment], ...], added: Rows) -> tuple[tuple[Rows, Segment], ...]:

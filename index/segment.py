@@ -6,14 +6,15 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from index.blocks import SOURCE, Blocks, lay_out
+from index.blocks import Blocks, lay_out
 from index.kernels.intrinsics import BLOCK
 from index.kernels.mask import make_mask
 from index.kernels.scan_cpu import FARTHEST, make_plan
 from index.kernels.selection import select
 from index.postings import Postings, bitmap, invert
 from index.query import Query
-from index.rows import Bytes, Hits, Ints, Rows
+from index.rows import NO_HITS, Bytes, Hits, Ints, Rows
+from index.where import Where
 
 if TYPE_CHECKING:
     from index.kernels.scan_gpu import GpuScan
@@ -36,7 +37,7 @@ def build(rows: Rows, order: Ints, centres: Bytes) -> tuple[Blocks, Postings, Di
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Segment:
-    widths: tuple[int, int, int]
+    widths: tuple[int, int]
     blocks: Blocks
     postings: Postings
     directory: Directory
@@ -79,21 +80,20 @@ class Segment:
         """Those of the rows that this segment was built from that are still in it."""
         if self.size == len(rows):
             return rows
-        kept = np.empty(len(rows), np.bool_)
-        kept[self.blocks.keys[:, SOURCE]] = self._is_live(np.arange(len(rows)))
-        return rows.keep(kept)
+        positions = self.directory.positions[self.directory.ids.searchsorted(rows.ids)]
+        return rows.keep(self._is_live(positions.astype(np.int64)))
 
-    def search(self, query: Query, n: int, ceiling: int = FARTHEST) -> Hits:
-        """The first n rows that pass the query's filter and are no farther than `ceiling`."""
+    def mask(self, where: Where, within: Ints | None) -> Ints | None:
+        """The bitmap of the rows that may pass, among those of an earlier mask. None stands for every live row."""
+        return make_mask(self.postings, self.live if within is None else within, where) if where.needs_mask else within
+
+    def search(self, query: Query, mask: Ints | None, n: int, ceiling: int = FARTHEST) -> Hits:
+        """The first n rows that pass the query's filter, whose mask is given, and are no farther than `ceiling`."""
         n = min(n, self.size)
         if n <= 0:
-            return Hits(np.empty((4, 0), np.int64), np.empty((0, self.widths[1]), np.uint8))
-        mask = self.live if query.sets is None else make_mask(self.postings, self.live, query.sets, query.ranges)
-        if self.gpu is None:
-            plan = make_plan(self.blocks, query.words)
-        else:
-            plan = self.gpu.plans(query.words[None], None if query.sets is None else mask)[0]
-        return select(self.blocks, plan, mask, query, n, ceiling)
+            return NO_HITS
+        plan = self.gpu.plans(query.words[None], mask)[0] if self.gpu else make_plan(self.blocks, query.words)
+        return select(self.blocks, plan, self.live if mask is None else mask, query, n, ceiling)
 
     def _is_live(self, positions: Ints) -> NDArray[np.bool_]:
         return np.asarray(self.live[positions >> 6] >> (positions & 63) & 1, np.bool_)

@@ -22,7 +22,7 @@ from index.postings import Postings
 from index.rows import Bytes, Rows, concatenate
 from index.segment import Directory, Segment, all_live, build
 
-_FORMAT = 4  # part of the checksum, so a snapshot in another layout is rebuilt
+_FORMAT = 5  # part of the checksum, so a snapshot in another layout is rebuilt
 _MANIFEST, _ARRAYS, _CODES = "manifest", "arrays", "codes.faiss"
 _PARTS = (Blocks, Postings, Directory)
 _ALIGNMENT = 64
@@ -85,7 +85,7 @@ def _write_arrays(draft: Path, chunks: Iterable[Rows], device: str) -> bytes:
     with _create(draft / _ARRAYS) as file:
         rows, widths = _stream_vectors(chunks, file)
         parts = build(rows, *arrange(rows.codes, device))
-        places = {"Blocks.vectors": ((len(rows), widths[1]), "|u1", 0)}
+        places = {"Blocks.vectors": ((file.tell(),), "|u1", 0)}
         for part in parts:
             for name, array in part._asdict().items():
                 if name not in ("vectors", "codes"):
@@ -96,14 +96,14 @@ def _write_arrays(draft: Path, chunks: Iterable[Rows], device: str) -> bytes:
     return json.dumps({"widths": widths, "arrays": places}).encode()
 
 
-def _stream_vectors(chunks: Iterable[Rows], file: BinaryIO) -> tuple[Rows, tuple[int, int, int]]:
+def _stream_vectors(chunks: Iterable[Rows], file: BinaryIO) -> tuple[Rows, tuple[int, int]]:
     """Vectors are most of the bytes, and keep their order, so they go straight to the file. The rest is returned."""
     rest, widths = [], set()
     for chunk in chunks:
         widths.add(chunk.widths)
         _write(file, chunk.vectors)
         # Copied, since a column may be a view that keeps the vectors' memory alive.
-        rest.append(concatenate([replace(chunk, vectors=chunk.vectors[:, :0])]))
+        rest.append(concatenate([replace(chunk, vectors=chunk.vectors[:0])]))
     if len(widths) != 1:
         raise ValueError("a snapshot needs at least one chunk, and all its chunks need the same widths")
     return concatenate(rest), widths.pop()

@@ -9,7 +9,6 @@ from scipy import sparse
 
 from ehr.encounter import Encounter, Record
 from ehr.terminology.trees import Terminology
-from model.metrics import multi_hot
 from model.prediction.nodes import degrees
 
 RANKED = 100
@@ -45,52 +44,55 @@ def _unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
     return sparse.diags_array(1 / np.maximum(np.sqrt((matrix * matrix).sum(1)), 1e-9)) @ matrix
 
 
-def _standardised(numbers: Sequence[dict[str, float]], stored: int) -> sparse.csr_array:
-    """Z-scores by the first `stored` rows, cut at 4, and scaled so that a full row has a length of about 1."""
-    names = {name: column for column, name in enumerate(sorted({name for row in numbers[:stored] for name in row}))}
-    columns = np.array([names[name] for row in numbers for name in row if name in names], int)
-    values = np.array([value for row in numbers for name, value in row.items() if name in names]).clip(-1e30, 1e30)
-    ends = np.cumsum([0, *(len(row.keys() & names.keys()) for row in numbers)])
-    own, counts = columns[: ends[stored]], np.bincount(columns[: ends[stored]])
-    centred = values - (np.bincount(own, values[: len(own)]) / counts)[columns]
-    spread = np.sqrt(np.bincount(own, centred[: len(own)] ** 2) / counts)
-    z = (centred / (spread[columns] + 1e-6)).clip(-4, 4) / max(len(names), 1) ** 0.5
-    return sparse.csr_array((z, columns, ends), shape=(len(numbers), len(names)))
+class TfIdf:
+    """Cosine over IDF-weighted codes and standardised numbers, fitted on the stored encounters, blind to one field."""
+
+    def __init__(self, stored: Sequence[Record], terminology: Terminology, hidden: str = "medications") -> None:
+        self.terminology, self.hidden = terminology, hidden
+        self.order = np.random.default_rng(0).permutation(len(stored))  # so that the order of rows breaks no tie
+        tokens, numbers = zip(*(_facts(stored[row], terminology, hidden) for row in self.order), strict=True)
+        counts = Counter(token for own in tokens for token in set(own))
+        self.tokens = {token: column for column, token in enumerate(sorted(t for t in counts if counts[t] > 1))}
+        self.idf = np.log(len(stored) / (1 + np.array([counts[token] for token in self.tokens])))
+        self.names = {name: column for column, name in enumerate(sorted({name for own in numbers for name in own}))}
+        values = _sparse(numbers, self.names)
+        measured = np.bincount(values.indices)
+        self.mean = np.bincount(values.indices, values.data) / measured
+        self.spread = np.sqrt(np.bincount(values.indices, (values.data - self.mean[values.indices]) ** 2) / measured)
+        self.rows = self._vectors(tokens, numbers)
+        self.patients = np.unique([stored[row]["patient_id"] for row in self.order], return_inverse=True)[1]
+
+    def neighbors(self, queries: Sequence[Encounter], patients: int) -> Iterator[list[int]]:
+        """For each query, the rows of the nearest patients, one encounter each."""
+        patients = min(patients, self.patients.max() + 1)
+        for first in range(0, len(queries), _QUERIES_AT_ONCE):
+            some = [_facts(query, self.terminology, self.hidden) for query in queries[first : first + _QUERIES_AT_ONCE]]
+            vectors = self._vectors(*zip(*some, strict=True))
+            for distance in np.ascontiguousarray((self.rows @ -vectors.toarray().T).T):
+                width, places = patients, np.empty(0, int)
+                while len(places) < patients:
+                    width = min(2 * width, len(distance))
+                    near = np.flatnonzero(distance <= np.partition(distance, width - 1)[width - 1])
+                    near = near[np.argsort(distance[near], kind="stable")]
+                    places = np.unique(self.patients[near], return_index=True)[1]
+                yield self.order[near[np.sort(places)[:patients]]].tolist()
+
+    def _vectors(self, tokens: Sequence[list[str]], numbers: Sequence[dict[str, float]]) -> sparse.csr_array:
+        """Unit rows. Z-scores are cut at 4, and scaled so that a full row of them has a length of about 1."""
+        codes, z = _sparse([dict.fromkeys(own, 1.0) for own in tokens], self.tokens), _sparse(numbers, self.names)
+        codes.data *= self.idf[codes.indices]
+        z.data = ((z.data - self.mean[z.indices]) / (self.spread[z.indices] + 1e-6)).clip(-4, 4)
+        joined = sparse.hstack([_unit_rows(codes), _NUMBER_WEIGHT / max(len(self.names), 1) ** 0.5 * z], format="csr")
+        return _unit_rows(joined).astype(np.float32)
 
 
-def tfidf_vectors(
-    encounters: Sequence[Encounter], stored: int, terminology: Terminology, hidden: str
-) -> sparse.csr_array:
-    """Unit rows of IDF-weighted codes and standardised numbers, fitted on the first `stored`, blind to one field."""
-    tokens, numbers = zip(*(_facts(encounter, terminology, hidden) for encounter in encounters), strict=True)
-    codes = multi_hot(tokens)
-    counts = codes[:stored].sum(0)
-    codes = codes @ sparse.diags_array(np.log(stored / (1 + counts)) * (counts > 1))
-    joined = sparse.hstack([_unit_rows(codes), _NUMBER_WEIGHT * _standardised(numbers, stored)], format="csr")
-    return _unit_rows(joined).astype(np.float32)
-
-
-def tfidf_neighbors(
-    stored: Sequence[Record],
-    queries: Sequence[Encounter],
-    patients: int,
-    terminology: Terminology,
-    hidden: str = "medications",
-) -> Iterator[list[int]]:
-    """For each query, the rows of the nearest patients by cosine, one encounter each."""
-    vectors = tfidf_vectors([*stored, *queries], len(stored), terminology, hidden)
-    shuffled = np.random.default_rng(0).permutation(len(stored))  # so that the order of rows breaks no tie
-    owner = np.unique([record["patient_id"] for record in stored], return_inverse=True)[1]
-    rows, patients = vectors[shuffled], min(patients, owner.max() + 1)
-    for first in range(len(stored), vectors.shape[0], _QUERIES_AT_ONCE):
-        for distance in np.ascontiguousarray((rows @ -vectors[first : first + _QUERIES_AT_ONCE].toarray().T).T):
-            width, places = patients, np.empty(0, int)
-            while len(places) < patients:
-                width = min(4 * width, len(stored))
-                near = np.flatnonzero(distance <= np.partition(distance, width - 1)[width - 1])
-                near = shuffled[near[np.argsort(distance[near], kind="stable")]]
-                places = np.unique(owner[near], return_index=True)[1]
-            yield near[np.sort(places)[:patients]].tolist()
+def _sparse(rows: Sequence[dict[str, float]], columns: dict[str, int]) -> sparse.csr_array:
+    known = [[name for name in row if name in columns] for row in rows]
+    values = np.array([row[name] for row, names in zip(rows, known, strict=True) for name in names], float)
+    places = np.array([columns[name] for names in known for name in names], int)
+    return sparse.csr_array(
+        (values.clip(-1e30, 1e30), places, np.cumsum([0, *map(len, known)])), (len(rows), len(columns))
+    )
 
 
 def _shares(encounter: Encounter, terminology: Terminology) -> Iterator[tuple[str, float]]:

@@ -14,8 +14,9 @@ from torch import Tensor
 from ehr.errors import NearcaseError
 from model.prediction.predictor import Predictor
 from model.retrieval.retriever import Retriever
+from model.upgrade import from_format_1
 
-VERSION = 1
+VERSION = 2
 _BLANK = "0" * 64
 
 
@@ -48,10 +49,12 @@ def to_bytes(model: Model) -> bytes:
 
 
 def from_bytes(data: bytes) -> Model:
-    _verify(data)
+    version = _verify(data)
     try:
         tensors = safetensors.torch.load(data)
         description = orjson.loads(tensors["description"].numpy().tobytes())
+        if version == 1:
+            from_format_1(description, tensors)
         retriever, predictor = (description.get(name) for name in ("retriever", "predictor"))
         return Model(
             description["id"],
@@ -64,18 +67,20 @@ def from_bytes(data: bytes) -> Model:
         raise NearcaseError("bad_model", "The model file does not hold a whole model.") from error
 
 
-def _verify(data: bytes) -> None:
+def _verify(data: bytes) -> int:
+    """Checks the file, and gives the number of its format."""
     try:
         header = orjson.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])
         number, checksum = header["__metadata__"]["nearcase"].split(":")
         version = int(number)
     except (LookupError, TypeError, ValueError, AttributeError):
         raise NearcaseError("bad_model", "This is not a Nearcase model file, or its start is damaged.") from None
-    if version != VERSION:
-        detail = f"The model file has format {version}, and this release reads format {VERSION}. Upgrade Nearcase."
+    if not 1 <= version <= VERSION:
+        detail = f"The model file has format {version}, and this release reads up to {VERSION}. Upgrade Nearcase."
         raise NearcaseError("bad_model", detail)
     if hashlib.sha256(data.replace(checksum.encode(), _BLANK.encode(), 1)).hexdigest() != checksum:
         raise NearcaseError("bad_model", "The model file is damaged: its checksum does not match. Export it again.")
+    return version
 
 
 def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -116,14 +116,21 @@ class RetrievalTruth:
             overlaps.append(fmean(jaccard(self.diagnoses[query], self.stored_diagnoses[row]) for row in top))
         hits = self.hits(found, TOP)
         precision = (hits * hits.cumsum(1) / np.arange(1, TOP + 1)).sum(1) / np.maximum(hits.sum(1), 1)
-        miss = cohort_weights(found, COHORT, self.stored.shape[0]) @ self.stored - self.queries
         base_error = self.overall @ self.overall - 2 * (self.queries @ self.overall) + self.queries.sum(1)
+        errors = {size: self._errors(found, size) for size in (TOP, COHORT)}
         return {
+            **{f"drug_skill@{size}": skill(error - noise, base_error) for size, (error, noise) in errors.items()},
             "ndcg@10": average(gains @ self.discount / np.where(self.ideal > 0, self.ideal, np.nan)),
-            "diagnosis_overlap@10": average(overlaps),
-            "cohort_skill@50": skill((miss * miss).sum(1), base_error),
-            "map@10": average(precision),
+            "diagnosis_overlap@10": average(np.array(overlaps) * (1 if any(self.stored_diagnoses) else np.nan)),
+            "cohort_skill@50": skill(errors[COHORT][0], base_error),
+            "map@10": average(precision if self.stored.nnz else precision * np.nan),
         }
+
+    def _errors(self, found: Rankings, size: int) -> tuple[Numbers, Numbers]:
+        """The squared error of the neighbours' shares of each label, and the part of it that is sampling variance."""
+        shares = cohort_weights(found, size, self.stored.shape[0]) @ self.stored
+        miss, sizes = shares - self.queries, np.array([min(size, len(rows)) for rows in found])
+        return (miss * miss).sum(1), (shares.sum(1) - (shares * shares).sum(1)) / np.maximum(sizes - 1, 1)
 
     def precision_recall(self, found: Rankings, depths: Sequence[int]) -> list[dict[str, float]]:
         """Mean precision and recall of the first k neighbours, over the queries for which any is relevant."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from ehr.encounter import Encounter
 from ehr.terminology.grades import grade
+from ehr.terminology.plausibility import Verdict, check, likely_unit
 from ehr.terminology.units import convert, normal_unit
 
 Value = bool | int | float | str
@@ -46,6 +47,23 @@ def in_unit(name: str, value: float, unit: str, target: str) -> float | None:
     return None if converted is None or math.isnan(converted) else min(max(converted, -_LIMIT), _LIMIT)
 
 
+def plausibility(name: str, value: Value, unit: str) -> Verdict:
+    """A grade is no measurement, so any is possible."""
+    amount = None if isinstance(value, str) and grade(value) is not None else number(value)
+    return Verdict("fine") if amount is None else check(name, amount, unit)
+
+
+def possible_readings(name: str, readings: Mapping[tuple[float, str], int]) -> Counter[tuple[float, str]]:
+    """How often each possible value and unit was seen. Bare numbers get the unit that suits their median."""
+    bare = {value: count for (value, unit), count in readings.items() if not unit}
+    inferred = likely_unit(name, float(np.median(np.repeat(list(bare), list(bare.values()))))) if bare else None
+    possible: Counter[tuple[float, str]] = Counter()
+    for (value, unit), count in readings.items():
+        if not (own := unit or inferred or "") or check(name, value, own).status != "impossible":
+            possible[value, own] += count
+    return possible
+
+
 class Scale(NamedTuple):
     """Maps a value to the normal score of its rank, so that skew and outliers do no harm."""
 
@@ -67,6 +85,11 @@ class Scale(NamedTuple):
         knots = np.unique(np.quantile(ordered, _QUANTILES, method="nearest"))
         ranks = (ordered.searchsorted(knots, "left") + ordered.searchsorted(knots, "right")) / (2 * len(ordered))
         return cls(target, knots.tolist(), [_NORMAL.inv_cdf(rank) for rank in ranks])
+
+    def beyond(self, value: float) -> float:
+        """How far a value lies past the outermost knot, where `score` no longer tells values apart. It is below 1."""
+        edge, middle = min(max(value, self.knots[0]), self.knots[-1]), self.knots[len(self.knots) // 2]
+        return 0.0 if value == edge else (value - edge) / abs(value - middle)
 
     def score(self, value: float) -> float:
         above = bisect_left(self.knots, value)

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from app import garbage
-from app.cli import access, cluster, data, demo, models, operate
+from app.cli import access, batch, cluster, data, demo, models, operate
 
 cli = typer.Typer(
     name="nearcase",
@@ -18,7 +18,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (demo.commands, data.commands, models.commands, operate.commands):
+for commands in (demo.commands, data.commands, models.commands, batch.commands, operate.commands):
     cli.add_typer(commands)
 cli.add_typer(access.keys, name="keys")
 cli.add_typer(models.catalog, name="models")

@@ -128,11 +128,17 @@ def evaluate(
     from ehr.readers.source import Summary, read
 
     options = read_options(source, mapping, id_prefix, skip_invalid, window, identifier_system)
+    if report and (report.is_dir() or not report.absolute().parent.is_dir()):
+        raise typer.BadParameter("Expected a file in a folder that exists", param_hint="--report")
+    read_summary = Summary()
     with audited("evaluate") as (service, event), progress_bar() as show:
         event.model = service.named_or_active(model)
         stored, terminology = sample(service)
-        others = [record for record, _ in read(paths, options, Summary(), terminology)] if paths else None
+        others = [record for record, _ in read(paths, options, read_summary, terminology)] if paths else None
         evaluation = evaluate(service.model(event.model), stored, others, terminology, show)
+    if left_out := [f"{cause}: {count:,}." for cause, count in read_summary.left_out.most_common()]:
+        detail = "Parts of the test files were left out."
+        evaluation["warnings"].append({"code": "left_out", "detail": detail, "items": left_out})
     if json:
         print(orjson.dumps(evaluation).decode())
     else:

@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 
 from typing_extensions import TypedDict
 
-from app.evaluation.comparison import verdict
+from app.evaluation.comparison import Compared, verdict
+from app.evaluation.events import has_times
 from app.evaluation.prediction import PredictionReport, next_encounters, score_prediction
 from app.evaluation.retrieval import RetrievalReport, score_retrieval
 from app.evaluation.split import HoldOut, flat, patients_among, size
@@ -89,9 +90,11 @@ def score(
     if model.retriever:
         eligible = list(filter(rule.asks, queries))
         rows = sample(range(len(eligible)))
-        further = sorted({row for row, record in enumerate(eligible) if record.get("outcomes")}.difference(rows))
+        further = sorted(
+            {row for row, record in enumerate(eligible) if record.get("outcomes") or has_times(record)}.difference(rows)
+        )
         asked, more = ([eligible[row] for row in own] for own in (rows, sample(further, MORE_FOR_OUTCOMES)))
-        retrieval = score_retrieval(model.retriever, flat(searched), asked, more, terminology, progress)
+        retrieval = score_retrieval(model.retriever, flat(searched), flat(test), asked, more, terminology, progress)
         if retrieval is None:
             skipped["retriever"] = "It takes stored patients to search, and test encounters that the model can read."
     if model.predictor:
@@ -100,8 +103,9 @@ def score(
         if prediction is None:
             skipped["predictor"] = "No test patient has a return visit with a diagnosis."
 
-    reports = {"Retrieval": (model.retriever, retrieval), "Prediction": (model.predictor, prediction)}
-    sentences = [verdict(task, report["metrics"] if report else {}) for task, (part, report) in reports.items() if part]
+    sentences = _retrieval_verdict(retrieval) if model.retriever else []
+    if model.predictor:
+        sentences.append(verdict("Prediction", prediction["metrics"] if prediction else {}))
     parts = {"retriever": model.retriever, "predictor": model.predictor}
     return {
         "model": model.id,
@@ -116,6 +120,19 @@ def score(
         "skipped": skipped,
         "warnings": list(model.card["notices"]),
     }
+
+
+def _retrieval_verdict(report: RetrievalReport | None) -> list[str]:
+    """Whether neighbours are alike, and whether what they show of treatment is true, for full and brief queries."""
+
+    def both(*metrics: str) -> dict[str, Compared]:
+        kinds = {"": report["metrics"], "brief ": report["brief"]} if report else {}
+        return {kind + name: own[name] for kind, own in kinds.items() for name in metrics if name in own}
+
+    sentences = [verdict("Retrieval", both("likeness"))]
+    if treatment := both("drug_skill@10", "drug_skill@50"):
+        sentences.append(verdict("Its picture of treatment", treatment))
+    return sentences
 
 
 def sample(items: Sequence[T], most: int = MAX_QUERIES) -> list[T]:

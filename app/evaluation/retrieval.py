@@ -6,14 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 from typing_extensions import TypedDict
 
-from app.evaluation.comparison import Compared, Group, by_group, compare
+from app.evaluation.comparison import Compared, Group, Scores, by_group, compare
+from app.evaluation.events import EventReport, has_times, score_events
+from app.query.cohort import SMALL
 from app.query.rank import index_of, rank
-from ehr.encounter import Record, plain_outcomes
+from ehr.encounter import Encounter, Record, plain_outcomes
 from ehr.terminology.trees import Terminology
-from index.search import Index
-from model.baselines import categories, tfidf_neighbors
+from model.baselines import TfIdf, categories
+from model.likeness import Likeness
 from model.metrics import (
-    COHORT,
     OUTCOME_COHORT,
     Numbers,
     Rankings,
@@ -22,21 +23,26 @@ from model.metrics import (
     cohort_weights,
     outcome_skill,
 )
+from model.retrieval.brief import brief
 from model.retrieval.retriever import Retriever
 from model.training import Progress
 
-DEPTHS = (1, 2, 5, 10, 20, 50, 100, 200)
+DEPTHS = (1, 2, 5, 10, 20, 50, 100)
 MAX_OUTCOMES = 100
 _STAGE = "Scoring retrieval"
 
 
 class RetrievalReport(TypedDict):
+    """`brief` has the metrics of the same queries as a clinician would type them."""
+
     queries: int
     unusable: int  # test encounters in which the model could read nothing, left out for every method
     metrics: dict[str, Compared]
+    brief: dict[str, Compared]
     outcome_queries: int
     outcome_cohort: int
     outcomes: dict[str, Compared]
+    events: dict[str, EventReport]
     precision_recall: dict[str, list[dict[str, float]]]
     groups: list[Group]
 
@@ -44,41 +50,54 @@ class RetrievalReport(TypedDict):
 def score_retrieval(
     retriever: Retriever,
     stored: Sequence[Record],
+    tested: Sequence[Record],
     queries: Sequence[Record],
     more: Sequence[Record],
     terminology: Terminology,
     progress: Progress,
 ) -> RetrievalReport | None:
-    """`more` are further queries, which count for the outcomes alone."""
-    if not stored or not queries:
+    """`tested` has all the records of the queries' patients. `more` are further queries, for the outcomes alone."""
+    asked = list(filter(retriever.features.usable, queries))
+    if not stored or not asked:
         return None
     progress(_STAGE, 0.0)
     stored_patients = len({record["patient_id"] for record in stored})
     # A cohort that is most of a small store would only repeat the overall figure.
-    cohort = min(OUTCOME_COHORT, max(10, stored_patients // 5))
-    depth = min(max(cohort, COHORT), stored_patients)
-    index = index_of(retriever, stored)
-    asked, own = _rankings(retriever, index, queries, depth)
-    if not asked:
-        return None
-    progress(_STAGE, 0.3)
-    also_asked, also_own = _rankings(retriever, index, more, depth)
-    progress(_STAGE, 0.5)
-    everyone = asked + also_asked
-    baseline = list(tfidf_neighbors(stored, everyone, depth, terminology, retriever.settings.labels))
-    outcomes = _outcome_scores(stored, everyone, {"model": own + also_own, "tfidf": baseline}, cohort)
-    found = {"model": own, "tfidf": baseline[: len(asked)]}
-    progress(_STAGE, 0.8)
+    cohort, depth = min(OUTCOME_COHORT, max(SMALL, stored_patients // 5)), min(max(DEPTHS), stored_patients)
+    index, likeness = index_of(retriever, stored), Likeness(stored, retriever.features)
+    baseline = TfIdf(stored, terminology, retriever.settings.labels)
     truth = retrieval_truth(retriever.label_set, stored, asked, terminology)
-    scores = {method: truth.scores(rankings) for method, rankings in found.items()}
+    progress(_STAGE, 0.2)
+
+    def scores_of(own: Sequence[Encounter]) -> tuple[dict[str, Rankings], Scores]:
+        rankings = [rank(retriever, index, query, depth).ids for query in retriever.queries(own)]
+        found: dict[str, Rankings] = {"model": rankings, "tfidf": list(baseline.neighbors(own, depth))}
+        alike = likeness.scores(own, found)
+        return found, {method: alike[method] | truth.scores(found[method]) for method in found}
+
+    found, scores = scores_of(asked)
+    progress(_STAGE, 0.4)
+    brief_scores = scores_of([brief(query, retriever.reader) for query in asked])[1]
+    progress(_STAGE, 0.6)
+    # Stored procedures carry hindsight, and so would the query's. An outcome is judged without them.
+    everyone = [query for query in (*asked, *more) if query.get("outcomes") or has_times(query)]
+    early: list[Encounter] = [{**query, "procedures": []} for query in everyone]
+    cohorts = [rank(retriever, index, query, 0, cohort).cohort for query in retriever.queries(early)]
+    foretold = {
+        "model": [rows if len(rows) >= SMALL else [] for rows in cohorts],  # a small one is served with a warning
+        "tfidf": list(baseline.neighbors(early, cohort)),
+    }
     patients, depths = [query["patient_id"] for query in asked], [k for k in DEPTHS if k <= depth]
+    outcomes = _outcome_scores(stored, everyone, foretold, cohort) if everyone else {"model": {}}
     report: RetrievalReport = {
         "queries": len(asked),
         "unusable": len(queries) - len(asked),
         "metrics": compare(scores, patients),
+        "brief": compare(brief_scores, patients),
         "outcome_queries": len(everyone),
         "outcome_cohort": cohort,
         "outcomes": compare(outcomes, [query["patient_id"] for query in everyone]),
+        "events": score_events(stored, tested, everyone, foretold, terminology),
         "precision_recall": {method: truth.precision_recall(rankings, depths) for method, rankings in found.items()},
         "groups": by_group(scores, patients, asked),
     }
@@ -95,19 +114,6 @@ def retrieval_truth(
     labels = ([tuple(label_set(record)) for record in records] for records in (stored, queries))
     diagnoses = ([categories(record, terminology) for record in records] for records in (stored, queries))
     return RetrievalTruth(*labels, *diagnoses)
-
-
-def _rankings(
-    retriever: Retriever, index: Index, queries: Sequence[Record], depth: int
-) -> tuple[list[Record], list[list[int]]]:
-    """The queries that the service would answer, and its answers."""
-    asked, found = [], []
-    for record in queries:
-        query = retriever.query(record)
-        if query.usable:
-            asked.append(record)
-            found.append(rank(retriever, index, query, depth).ids.tolist())
-    return asked, found
 
 
 def _outcome_scores(

@@ -10,6 +10,7 @@ from rich.text import Text
 
 from app.evaluation.comparison import BASELINES, Compared, figure
 from app.evaluation.evaluate import Evaluation
+from app.evaluation.events import EventReport
 from ehr.errors import Notice
 
 
@@ -40,8 +41,8 @@ def _card(card: Mapping[str, Any]) -> Iterator[RenderableType]:
     yield Text(f"Trained on {train['patients']:,} patients, and scored on {held_out['patients']:,} that were held out.")
     for task, metrics in card["scores"].items():
         rows = ((name, figure(own["model"], own["interval"]), figure(own["baseline"])) for name, own in metrics.items())
-        baseline = BASELINES["tfidf" if task == "retrieval" else "history"].title
-        yield _table((task.capitalize(), "Model (95% interval)", baseline), rows)
+        baseline = BASELINES["history" if task == "prediction" else "tfidf"].title
+        yield _table((task.replace("_", " ").capitalize(), "Model (95% interval)", baseline), rows)
     for wanted, words in ((True, "Cohorts foretold"), (False, "Cohorts were not shown to foretell")):
         if names := [name for name, informative in card["informative"].items() if informative == wanted]:
             yield _plain(f"{words}: {', '.join(names)}.")
@@ -52,12 +53,25 @@ def _evaluation(evaluation: Evaluation) -> Iterator[RenderableType]:
     yield Text(f"{evaluation['model']} on {test['patients']:,} patients that it never saw, with 95% intervals.")
     if retrieval := evaluation["retrieval"]:
         yield _compared("Retrieval", retrieval["metrics"])
+        yield _compared("Brief retrieval", retrieval["brief"])
         if retrieval["outcomes"]:
             yield _compared(f"Skill of cohorts of {retrieval['outcome_cohort']}", retrieval["outcomes"])
+        if retrieval["events"]:
+            yield _events(retrieval["events"])
     if prediction := evaluation["prediction"]:
         yield _compared("Prediction", prediction["metrics"])
         errors = ", ".join(f"{level} {own['error']:.3f}" for level, own in prediction["calibration"].items())
         yield Text(f"Expected calibration error: {errors}.")
+
+
+def _events(events: Mapping[str, EventReport]) -> Table:
+    rows = (
+        [name, str(at["days"]), figure(at["skill"]["model"], at["skill"]["interval"])]
+        + [figure(value) for value in (at["auc"], at["calibration_error"], at["bias"])]
+        for name, own in events.items()
+        for at in own["at"]
+    )
+    return _table(("Event", "Days", "Brier skill", "AUC", "Calibration error", "Bias"), rows)
 
 
 def _compared(title: str, metrics: Mapping[str, Compared]) -> Table:

@@ -1,23 +1,21 @@
-"""What the index knows of an encounter besides its encoding: the hashes and numbers that filters test."""
+"""An encounter's filter attributes: the terms and numbers that filters test.
+
+Terms hold codes and units as they were stored, and not their ancestors, so that a new terminology leaves them true.
+"""
 
 import math
 import struct
-from collections.abc import Sequence
 from functools import lru_cache
-from typing import TYPE_CHECKING
-
-import numpy as np
 
 from app.store.hashing import stable_key
-from app.store.models import Shape
 from ehr.encounter import CODE_FIELDS, Record, timestamp
+from ehr.follow_up import day_number
+from ehr.history import History
+from model.observations import Value, facts, number
 
-if TYPE_CHECKING:
-    from index.rows import Rows
-
-AGE, START = 0, 1  # the columns of `Rows.values`
-VALUES = 2
-_HEAD = 4  # words before the terms: tie, patient, age, start
+AGE, START, DAY = range(3)  # the columns of `Rows.values`. DAY is the day of the start as it was recorded.
+VALUES = 3
+_LARGEST_FLOAT = 3e38
 
 
 @lru_cache(1 << 17)
@@ -25,33 +23,44 @@ def term(*parts: str) -> int:
     return stable_key("\0".join(parts))
 
 
-def pack(record: Record) -> bytes:
-    """Terms hold the codes as stored, not their ancestors, so that a new terminology leaves them true."""
+RETURNING = term("history")  # the encounter has earlier ones
+
+
+def number_term(name: str, unit: str, value: float) -> int:
+    """The terms of one result in one unit stand in order of value, to seven digits, so a range is a span of them."""
+    bits = int.from_bytes(struct.pack(">f", min(max(value, -_LARGEST_FLOAT), _LARGEST_FLOAT) + 0.0))  # -0 is 0
+    return (term("number", name, unit) >> 32 << 32) + (bits ^ (0xFFFFFFFF if bits >> 31 else 1 << 31))
+
+
+def finding_term(name: str, value: bool | str) -> int:
+    return term("flag", name, str(value)) if isinstance(value, bool) else term("text", name, value.strip().casefold())
+
+
+@lru_cache(1 << 16, typed=True)
+def _observation_terms(name: str, value: Value, unit: str) -> list[int]:
+    found = [finding_term(name, value)] if isinstance(value, bool | str) else []
+    if not isinstance(value, bool) and (amount := number(value)) is not None:
+        found.append(number_term(name, unit, amount))
+    return found
+
+
+def terms_of(record: Record, history: History) -> list[int]:
     terms = [term(field, code) for field in CODE_FIELDS for code in record.get(field, ())]
     terms += [term("tags", name, value) for name, value in record.get("tags", {}).items()]
     if "sex" in record:
         terms.append(term("sex", record["sex"]))
-    start = timestamp(record["start"]) if "start" in record else math.nan
-    ids = stable_key(record["encounter_id"]), stable_key(record["patient_id"])
-    return struct.pack(f"<qqdd{len(terms)}q", *ids, record.get("age", math.nan), start, *terms)
+    for fact in facts(record):
+        terms += _observation_terms(*fact)
+    if history.encounters:
+        terms.append(RETURNING)
+        terms += [term("history", field, code) for field, codes in history.codes.items() for code in codes]
+    return terms
 
 
-def unpack(encoded: Sequence[tuple[int, bytes, bytes]], shape: Shape) -> "Rows":
-    """The index's rows, from each one's id, attributes and encoding."""
-    from index.rows import Rows
-
-    ids, attributes, encodings = zip(*encoded, strict=True) if encoded else ((), (), ())
-    words = np.frombuffer(b"".join(attributes), "<i8")
-    lengths = np.fromiter(map(len, attributes), np.int64, len(ids)) // 8
-    heads = (lengths.cumsum() - lengths)[:, None] + np.arange(_HEAD)
-    both = np.frombuffer(b"".join(encodings), np.uint8).reshape(len(ids), sum(shape))
-    return Rows(
-        ids=np.array(ids, np.int64),
-        ties=words[heads[:, 0]],
-        groups=words[heads[:, 1]],
-        codes=both[:, : shape.code_bytes].copy(),
-        vectors=both[:, shape.code_bytes :].copy(),
-        values=words[heads[:, 2:]].view("<f8"),
-        terms=np.delete(words, heads.ravel()),
-        offsets=np.concatenate([[0], (lengths - _HEAD).cumsum()]),
+def values_of(record: Record) -> tuple[float, float, float]:
+    age = record.get("age", math.nan)
+    return (
+        (age, timestamp(record["start"]), day_number(record["start"]))
+        if "start" in record
+        else (age, math.nan, math.nan)
     )

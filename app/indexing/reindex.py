@@ -13,6 +13,7 @@ from app.store import encodings, jobs, reading, revisions, statistics, writing
 from app.store.database import Database
 from app.store.writing import BULK
 from ehr.errors import NearcaseError
+from ehr.history import histories_among
 
 _LOCK = "reindex"
 _INTERRUPTED = "The re-index was interrupted. Nothing was lost, and it can be started again"
@@ -32,7 +33,7 @@ def reindex(service: Service, model_id: str, progress: Callable[[float], None]) 
             with database.connected() as reader:
                 last = reading.last_row(reader)
                 for rows, records in encodings.missing(reader, model_id, encodings.written_by(base.revision)):
-                    encoded = encode(retriever, records)
+                    encoded = encode(retriever, records, histories_among(records))
                     with database.writing() as connection:
                         revisions.locked(connection)
                         add_encodings(connection, rows, encoded)
@@ -42,7 +43,7 @@ def reindex(service: Service, model_id: str, progress: Callable[[float], None]) 
             now = revisions.locked(connection)
             if retriever:
                 for rows, records in encodings.missing(connection, model_id, encodings.written_since(base.revision)):
-                    add_encodings(connection, rows, encode(retriever, records))
+                    add_encodings(connection, rows, encode(retriever, records, histories_among(records)))
             statistics.drop_zeros(connection)
             revisions.advance(connection, now, model_id=model_id, reindexed=base.revision)
         snapshots.prune(service)

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from sqlalchemy import Connection
 
-from app.indexing import attributes, snapshots
-from app.indexing.encoding import shape_of
+from app.indexing import snapshots
+from app.indexing.encoding import decode
 from app.indexing.population import Population
 from app.indexing.snapshots import Stored
 from app.service import NO_MODEL, Service
@@ -98,7 +98,11 @@ class Follower:
             else:
                 population = Population().updated(statistics.since(connection, 0), terminology)
         settings = self.service.settings
-        bundles = ReadOptions(id_prefix=settings.bundle_id_prefix, identifier_system=settings.bundle_identifier_system)
+        bundles = ReadOptions(
+            id_prefix=settings.bundle_id_prefix,
+            identifier_system=settings.bundle_identifier_system,
+            mapping=settings.bundle_mapping,
+        )
         return ServingState(
             now, model, index, snapshot, terminology.with_titles(population.titles), population, bundles
         )
@@ -109,9 +113,7 @@ class Follower:
         fold_after = self.service.settings.fold_after
 
         def caught_up(index: Index, revision: int, besides: int = snapshots.NO_DRAFT) -> Index:
-            added = attributes.unpack(
-                encodings.changes(connection, model.id, revision, besides), shape_of(model.retriever)
-            )
+            added = decode(encodings.changes(connection, model.id, revision, besides), index.code_bytes)
             return index.apply(added, np.array(encodings.removed(connection, revision, now.revision), np.int64))
 
         # A mapped file stays readable after a re-index. Shard tables are dropped by one, so they must be reopened.

@@ -79,7 +79,7 @@ def build(
     # The name begins with the first server's, so that `clear` takes only this installation's tables.
     generation = base.generation if base else f"{servers.split()[0]}_{secrets.token_hex(4)}"
     compaction = Compaction(number, generation, servers, *wanted, max(highest, base.highest_row if base else 0))
-    widths = (*models.shape(service.database, compaction.model_id), VALUES)
+    widths = (models.code_bytes(service.database, compaction.model_id), VALUES)
     with _reaching(_urls(service, servers.split())) as shards:
         if base:
             _check_history(service, shards, base)
@@ -124,7 +124,7 @@ def open_snapshot(service: Service, compaction: Compaction) -> ShardSnapshot:
                     raise Stale from None  # a re-index has replaced it since this query began
             raise (error if isinstance(error, NearcaseError) else _unavailable(error)) from None
 
-    widths = (*models.shape(service.database, compaction.model_id), VALUES)
+    widths = (models.code_bytes(service.database, compaction.model_id), VALUES)
     return ShardSnapshot(
         run, compaction.tables, compaction.number, widths, compaction.highest_row, service.settings.exact_shards
     )

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 from sqlalchemy import Connection
 
-from app.indexing import attributes
+from app.indexing.backfill import encode_missing
+from app.indexing.encoding import NotEncoded, decode
 from app.service import Service
 from app.store import cluster, encodings, models, reading, revisions
 from app.store.cluster import Compaction
@@ -93,8 +94,8 @@ def build(
     progress: Callable[[float], None] | None = None,
 ) -> None:
     """Files are always written whole. Shards get only the changes, unless `afresh` or they are other shards."""
-    database, shape, shards = service.database, models.shape(service.database, model_id), _shards(service)
-    if not shape.code_bytes:
+    database, code_bytes, shards = service.database, models.code_bytes(service.database, model_id), _shards(service)
+    if not code_bytes:
         return
     with database.connected() as connection:
         base = None if afresh or not shards else newest(service, connection, model_id)
@@ -107,21 +108,28 @@ def build(
             removed = encodings.removed(connection, base.revision, at.revision)
 
     def chunks() -> Iterator[Rows]:
-        yield attributes.unpack([], shape)
+        yield decode([], code_bytes)
         with database.connected() as connection:
             last = reading.last_row(connection)
             for which in (wanted, encodings.drafted_in(draft)):
                 for page in encodings.encoded(connection, model_id, which):
-                    yield attributes.unpack(page, shape)
+                    yield decode(page, code_bytes)
                     if progress:
                         progress(min(1, page[-1][0] / last))
 
-    if shards:
-        from app.indexing import sharding
+    def write() -> None:
+        if shards:
+            from app.indexing import sharding
 
-        sharding.build(service, compaction, (model_id, at.write_id, draft), chunks(), removed)
-    else:
-        write_snapshot(root(service) / f"{model_id}.{at.write_id}.{draft}", chunks(), service.settings.device)
+            sharding.build(service, compaction, (model_id, at.write_id, draft), chunks(), removed)
+        else:
+            write_snapshot(root(service) / f"{model_id}.{at.write_id}.{draft}", chunks(), service.settings.device)
+
+    try:
+        write()
+    except NotEncoded:
+        encode_missing(service, model_id)
+        write()
 
 
 def discard(place: Path | Compaction | None) -> None:

@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple, NoReturn
 
 import orjson
 
-from app.indexing import attributes
 from app.indexing.encoding import encode
 from app.service import Service
 from app.store import revisions, statistics, writing
@@ -15,6 +14,7 @@ from app.store.revisions import Stale, State
 from app.store.writing import BULK, TAKEN, Batch, Draft
 from ehr.encounter import CODE_FIELDS, Record
 from ehr.errors import NearcaseError, Notice
+from ehr.history import histories_among
 from ehr.terminology.codes import ICD, system_of
 
 BATCH = 2_000
@@ -29,8 +29,8 @@ def _prepare(service: Service, base: State, records: Sequence[Record]) -> Batch:
     return Batch(
         records,
         [orjson.dumps(record).decode() for record in records],
-        [attributes.pack(record) for record in records],
-        encode(service.model(base.model_id).retriever, records) if base.model_id else [],
+        [b""] * len(records),
+        encode(service.model(base.model_id).retriever, records, histories_among(records)) if base.model_id else [],
         statistics.count(records, service.terminology(base.terminology)),
     )
 

@@ -1,4 +1,4 @@
-"""How the nearest patients were treated and how they did, beside all stored encounters."""
+"""How the nearest comparable patients were treated and how they did, beside all stored encounters."""
 
 import math
 from collections import defaultdict
@@ -8,12 +8,23 @@ from functools import lru_cache
 from scipy.special import stdtrit
 
 from app.indexing.population import Population
-from app.query.schemas import Cohort, CohortOutcome, Treatment
+from app.indexing.serving import ServingState
+from app.query import follow_up, makeup
+from app.query.filters import is_confounded
+from app.query.schemas import Cohort, CohortOutcome, RetrieveQuery, Treatment
 from app.store.statistics import treatments
-from ehr.encounter import Record, plain_outcomes
+from ehr.encounter import Encounter, Record, plain_outcomes
+from ehr.errors import Notice
+from ehr.follow_up import FollowUp
 from ehr.terminology.trees import Terminology
+from model.survival import Z
 
-Z = 1.959963984540054
+SMALL = 10
+_SMALL_COHORT = f"The cohort has fewer than {SMALL} patients, so its figures say little"
+_CONFOUNDED = (
+    "The filter chooses patients by how they were treated. Who gets a treatment depends on how ill they are, "
+    "so these outcomes do not show what the treatment does"
+)
 
 
 @lru_cache(1 << 14)
@@ -28,21 +39,27 @@ def _student(n: int) -> float:
     return float(stdtrit(n - 1, 0.975))
 
 
+def _interval(values: list[float], mean: float, never_negative: bool) -> tuple[float, float] | None:
+    """Student's 95% interval of a mean. For values that are never negative it is taken on the log scale."""
+    n = len(values)
+    if n < 2:
+        return None
+    margin = _student(n) * math.dist(values, [mean] * n) / math.sqrt(n * (n - 1))
+    if never_negative and mean > 0:
+        return mean * math.exp(-margin / mean), mean * math.exp(margin / mean)
+    return mean - margin, mean + margin
+
+
 def _outcome(name: str, values: list[float], population: Population, informative: bool) -> CohortOutcome:
     n, total = len(values), math.fsum(values)
-    mean, is_rate = total / n, not population.amounts.get(("outcomes", name, "number"))
-    interval: tuple[float, float] | None = None
-    if is_rate:
-        interval = wilson(int(total), n)
-    elif n > 1:
-        margin = _student(n) * math.dist(values, [mean] * n) / math.sqrt(n * (n - 1))
-        interval = (mean - margin, mean + margin)
+    is_rate = not population.amounts.get(("outcomes", name, "number"))
+    never_negative = not population.amounts.get(("outcomes", name, "negative"))
     return {
         "name": name,
         "kind": "rate" if is_rate else "mean",
         "n": n,
-        "mean": mean,
-        "interval": interval,
+        "mean": total / n,
+        "interval": wilson(int(total), n) if is_rate else _interval(values, total / n, never_negative),
         "overall": population.mean(name),
         "informative": informative,
     }
@@ -66,15 +83,45 @@ def _treatment_under(population: Population, terminology: Terminology) -> Callab
     return treatment
 
 
-def summarize(
-    records: Sequence[Record], population: Population, terminology: Terminology, informative: Mapping[str, bool]
-) -> Cohort:
-    size, counts, treatment = len(records), treatments(records, terminology), _treatment_under(population, terminology)
+def _medications(records: Sequence[Record], population: Population, terminology: Terminology) -> list[Treatment]:
+    counts, treatment = treatments(records, terminology), _treatment_under(population, terminology)
     commonest = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
-    medications = [treatment(code, counts[code], size) for code in commonest]
+    return [treatment(code, counts[code], len(records)) for code in commonest]
+
+
+def _outcomes(
+    records: Sequence[Record], population: Population, informative: Mapping[str, bool]
+) -> list[CohortOutcome]:
     recorded: dict[str, list[float]] = defaultdict(list)
     for record in records:
         for name, value in plain_outcomes(record).items():
             recorded[name].append(value)
-    outcomes = [_outcome(name, recorded[name], population, informative.get(name, False)) for name in sorted(recorded)]
-    return {"size": size, "medications": medications, "outcomes": outcomes}
+    return [_outcome(name, recorded[name], population, informative.get(name, False)) for name in sorted(recorded)]
+
+
+def summarize(
+    records: Sequence[Record],
+    followed: Sequence[FollowUp],
+    query: Encounter,
+    request: RetrieveQuery,
+    serving: ServingState,
+) -> tuple[Cohort, list[Notice]]:
+    model, population, terminology = serving.require_model(), serving.population, serving.terminology
+    assert model.retriever
+    warnings: list[Notice] = []
+    informative = model.card.get("informative", {})
+    if is_confounded(request.get("filter", {})):
+        informative = {}
+        warnings.append({"code": "confounded", "detail": _CONFOUNDED, "items": []})
+    if len(records) < SMALL:
+        warnings.append({"code": "small_cohort", "detail": _SMALL_COHORT, "items": []})
+    horizons = request.get("horizons", follow_up.HORIZONS)
+    return {
+        "size": len(records),
+        "makeup": makeup.describe(query, records, model.retriever.features, population, terminology),
+        "medications": _medications(records, population, terminology),
+        "outcomes": _outcomes(records, population, informative),
+        "follow_up": follow_up.summarize(
+            followed, population.followed, population.amounts, terminology, informative, horizons
+        ),
+    }, warnings

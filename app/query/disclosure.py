@@ -8,8 +8,9 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from app.query import summary_schemas as shape
-from app.query.cohort import Z, wilson
+from app.query.cohort import wilson
 from app.query.schemas import Cohort, CohortOutcome, Treatment
+from model.survival import Z
 
 MIN_COUNT = 11
 STEP = 5  # patients

@@ -5,90 +5,82 @@ from typing import NamedTuple
 
 import numpy as np
 
-from app.indexing import attributes
-from app.indexing.encoding import encode, shape_of
+from app.indexing.encoding import decode, encode
+from app.query.candidates import FIXED_PLACES, Lengths, gather
 from ehr.encounter import Record
-from index.kernels.mask import Where
-from index.rows import Ints
+from ehr.history import histories_among
+from index.rows import DISTANCES, GROUPS, IDS, TIES, Hits, Ints
 from index.search import Index
-from index.shortlist import shortlist
+from index.where import EVERYTHING, Where
 from model.retrieval.retriever import Query, Retriever
-from model.retrieval.vector import Floats, compiled
-
-LEADING_PLACES = 10  # these are read one by one, and the rest mostly as a cohort, so they are chosen differently
-FIXED_PLACES = 100  # these come from one shortlist, however many patients are asked for
-EVERYONE = Where()
+from model.retrieval.score import SIMILARITY, Numbers, compiled
 
 
 class Ranking(NamedTuple):
-    """The best encounter of each patient, best first."""
+    """The best encounter of each of the nearest patients, best first, and the rows of the nearest comparable ones."""
 
-    ids: Ints
-    distances: Ints
-    similarities: Floats
-    closest: float  # the best likeness. A lead score is no sign of a match, since gain can lift a stranger's.
+    ids: list[int]
+    distances: list[int]
+    scores: Numbers  # the parts and then the similarity
+    comparable: list[bool]
+    cohort: list[int]
+    anyone_comparable: bool
 
 
 def index_of(retriever: Retriever, records: Sequence[Record]) -> Index:
     """An index in memory, in which a row's id is its position."""
-    encoded = zip(range(len(records)), map(attributes.pack, records), encode(retriever, records), strict=True)
-    return Index.of(attributes.unpack(list(encoded), shape_of(retriever)))
+    encodings = encode(retriever, records, histories_among(records))
+    return Index.of(decode(list(enumerate(encodings)), retriever.bits // 8))
 
 
 def rank(
-    retriever: Retriever, index: Index, query: Query, patients: int, where: Where = EVERYONE, stored: int | None = None
+    retriever: Retriever,
+    index: Index,
+    query: Query,
+    k: int,
+    cohort: int = 0,
+    where: Where = EVERYTHING,
+    lengths: Lengths | None = None,
 ) -> Ranking:
-    """`stored` is the number of encounters, for an index that cannot count its own."""
-    length = retriever.shortlist(len(index) if stored is None else stored)
-    hits = shortlist(index, query.code, length, FIXED_PLACES, where)
-    lead, likeness = retriever.similarity(query, hits.vectors, hits.distances)
-    places, similarities = _places(lead, likeness, hits.groups, min(patients, FIXED_PLACES))
-    first = Ranking(hits.ids[places], hits.distances[places], similarities, float(likeness.max(initial=0)))
-    if patients <= FIXED_PLACES or len(places) < FIXED_PLACES:
-        return first
-    more = shortlist(index, query.code, max(length, 4 * patients), patients, where)
-    likeness = retriever.similarity(query, more.vectors, more.distances)[1]
-    rest = _best_of_each(likeness, more.groups, patients - FIXED_PLACES, hits.groups[places])
-    return first._replace(
-        ids=np.append(first.ids, more.ids[rest]),
-        distances=np.append(first.distances, more.distances[rest]),
-        similarities=np.append(similarities, _below(likeness[rest], similarities[-1])),
-    )
+    """`k` is at most `FIXED_PLACES`. An index that cannot count its own rows needs to be given the `lengths`."""
+    lengths = lengths or Lengths.of(retriever, len(index), reweighted=False)
+    comparable, others, like_cases = gather(index.near(query.code, where), query, retriever, lengths)
+    keys, scores = _scored(retriever, query, comparable + others)
+    like = sum(map(len, comparable))
+    places, members = _best_of_each(keys, scores, like, k, cohort)
+    cohort_ids = keys[IDS, members]
+    if cohort > FIXED_PLACES and len(comparable[0]) >= lengths.comparable:
+        more = like_cases.shortlist(lengths.comparable * cohort // FIXED_PLACES, cohort)
+        more_keys, more_scores = _scored(retriever, query, [*comparable, more])
+        cohort_ids = more_keys[IDS, _best_of_each(more_keys, more_scores, len(more_scores), 0, cohort)[1]]
+    ids, distances = keys[IDS, places].tolist(), keys[DISTANCES, places].tolist()
+    return Ranking(ids, distances, scores[places], (places < like).tolist(), cohort_ids.tolist(), like > 0)
+
+
+def _scored(retriever: Retriever, query: Query, lists: Sequence[Hits]) -> tuple[Ints, Numbers]:
+    scores = [retriever.scores(query, hits.vectors, hits.starts, hits.distances) for hits in lists]
+    return np.concatenate([hits.keys for hits in lists], axis=1), np.concatenate(scores)
 
 
 @compiled
-def _places(lead: Floats, likeness: Floats, groups: Ints, count: int) -> tuple[Ints, Floats]:
-    """The leading places by one score and the others by the second, with their similarities."""
-    leaders = _best_of_each(lead, groups, min(count, LEADING_PLACES), groups[:0])
-    if not len(leaders):
-        return leaders, lead[leaders]
-    rest = _best_of_each(likeness, groups, count - len(leaders), groups[leaders])
-    return np.concatenate((leaders, rest)), np.concatenate((lead[leaders], _below(likeness[rest], lead[leaders[-1]])))
+def _best_of_each(keys: Ints, scores: Numbers, comparable: int, k: int, cohort: int) -> tuple[Ints, Ints]:
+    """The places of the best row of each of the best `k` patients, and the same among the first `comparable` rows.
 
-
-@compiled
-def _below(similarities: Floats, most: np.float32) -> Floats:
-    """Scaled down where need be, so that one falling score orders the whole list."""
-    if not len(similarities) or similarities[0] <= most:
-        return similarities
-    return np.minimum(similarities * (most / similarities[0]), most)  # type: ignore[no-any-return]
-
-
-@compiled
-def _best_of_each(scores: Floats, groups: Ints, count: int, taken: Ints) -> Ints:
-    """The best row of each of the best `count` groups that are not `taken`. Equal rows keep the shortlist's order."""
-    best, held = np.empty(count + 1, np.int64), 0
-    for row in range(len(scores) if count else 0):
-        if held == count and scores[row] <= scores[best[held - 1]]:
-            continue
-        place = 0
-        while place < held and groups[best[place]] != groups[row]:
-            place += 1
-        if scores[row] <= scores[best[place]] if place < held else groups[row] in taken:
-            continue
-        held = min(count, held + (place == held))
-        while place and scores[best[place - 1]] < scores[row]:
-            best[place] = best[place - 1]
-            place -= 1
-        best[place] = row
-    return best[:held]
+    Equal similarities are ordered by distance and then by tie. A row in several lists counts at its first place.
+    """
+    order = np.empty(len(scores), np.int64)
+    for row in range(len(scores)):
+        billionths = round(1e9 * (1 - scores[row, SIMILARITY]))
+        order[row] = (billionths << 9 | keys[DISTANCES, row]) << 24 | (keys[TIES, row] >> 40) + (1 << 23)
+    best, members, placed, joined = [0][:0], [0][:0], set([0][:0]), set([0][:0])  # empty, in a form that Numba can type
+    for row in np.argsort(order, kind="mergesort"):
+        patient = keys[GROUPS, row]
+        if len(best) < k and patient not in placed:
+            placed.add(patient)
+            best.append(row)
+        if len(members) < cohort and row < comparable and patient not in joined:
+            joined.add(patient)
+            members.append(row)
+        if len(best) == k and len(members) == cohort:
+            break
+    return np.array(best), np.array(members)

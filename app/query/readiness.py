@@ -5,8 +5,8 @@ from contextlib import suppress
 import numpy as np
 
 from app.indexing.serving import Follower
+from app.query.candidates import FIXED_PLACES
 from app.query.predict import predict
-from app.query.rank import FIXED_PLACES
 from app.query.retrieve import retrieve
 from app.query.schemas import RetrieveQuery
 from app.store import reading
@@ -14,7 +14,7 @@ from app.store.audit import Event
 from app.store.revisions import Stale
 from ehr.encounter import Encounter
 from ehr.errors import NearcaseError
-from index.kernels.mask import Where
+from index.where import Where
 
 
 def warm_up(follower: Follower) -> str | None:

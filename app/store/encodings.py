@@ -11,7 +11,7 @@ from app.store.reading import REVISION, pages
 from app.store.tables import encodings, encounters, tombstones, writes
 from ehr.encounter import Record
 
-Encoded = Sequence[tuple[int, bytes, bytes]]  # row id, attributes, encoding
+Encoded = Sequence[tuple[int, bytes | None]]  # row id, and its encoding if it has one
 
 
 def _encoding(model_id: str) -> Select[Any]:
@@ -21,7 +21,7 @@ def _encoding(model_id: str) -> Select[Any]:
 
 
 def _encoded(model_id: str) -> Select[*tuple[Any, ...]]:
-    return select(encounters.c.row_id, encounters.c.attributes, _encoding(model_id).scalar_subquery())
+    return select(encounters.c.row_id, _encoding(model_id).scalar_subquery())
 
 
 def written_by(revision: int) -> ColumnElement[bool]:
@@ -39,13 +39,13 @@ def drafted_in(write_id: int) -> ColumnElement[bool]:
 def encoded(connection: Connection, model_id: str, which: ColumnElement[bool]) -> Iterator[Encoded]:
     """Pages of some rows. Outside a transaction, a row that goes meanwhile may be left out: it has a tombstone."""
     for page in pages(connection, _encoded(model_id).where(which)):
-        yield [(row, attributes, encoding) for row, attributes, encoding in page]
+        yield [(row, encoding) for row, encoding in page]
 
 
 def changes(connection: Connection, model_id: str, revision: int, besides: int) -> Encoded:
     """The rows added since this revision that are still there."""
     added = connection.execute(_encoded(model_id).where(written_since(revision, besides)))
-    return [(row, attributes, encoding) for row, attributes, encoding in added]
+    return [(row, encoding) for row, encoding in added]
 
 
 def removed(connection: Connection, after: int, until: int) -> list[int]:

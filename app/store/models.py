@@ -1,7 +1,7 @@
 """Model files, and what can be said of a model without opening its file."""
 
 import time
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 from sqlalchemy import ColumnElement, Row, RowMapping, delete, insert, select, update
@@ -15,13 +15,6 @@ from app.store.tables import encodings, models, state
 from ehr.errors import NearcaseError
 
 
-class Shape(NamedTuple):
-    """The two parts of a model's encodings. A model that only predicts has none."""
-
-    code_bytes: int
-    vector_bytes: int
-
-
 class ModelItem(TypedDict):
     """`card` has the settings, the data, and the scores beside the baselines on held-out patients."""
 
@@ -31,13 +24,13 @@ class ModelItem(TypedDict):
     card: dict[str, Any]
 
 
-def add(database: Database, model_id: str, shape: Shape, card: dict[str, Any], file: bytes) -> None:
+def add(database: Database, model_id: str, code_bytes: int, card: dict[str, Any], file: bytes) -> None:
     """A model's id is made from its content, so adding it again changes nothing."""
     values = {"id": model_id, "created": time.time(), "card": orjson.dumps(card).decode(), "file": file}
     with database.writing() as connection:
         revisions.locked(connection)
         if not connection.scalar(select(models.c.id).where(models.c.id == model_id)):
-            connection.execute(insert(models).values(**values, **shape._asdict()))
+            connection.execute(insert(models).values(**values, code_bytes=code_bytes))
 
 
 def remove(database: Database, model_id: str) -> None:
@@ -64,8 +57,9 @@ def file(database: Database, model_id: str) -> bytes:
     return bytes(_one(database, model_id, models.c.file).file)
 
 
-def shape(database: Database, model_id: str) -> Shape:
-    return Shape(*_one(database, model_id, models.c.code_bytes, models.c.vector_bytes))
+def code_bytes(database: Database, model_id: str) -> int:
+    """The length of the model's hash codes. It is 0 for a model that only predicts."""
+    return int(_one(database, model_id, models.c.code_bytes).code_bytes)
 
 
 def listing(database: Database, limit: int, cursor: str | None = None) -> Page[ModelItem]:

@@ -51,7 +51,7 @@ encodings = Table(
     metadata,
     Column("model_id", Text, primary_key=True),
     Column("row_id", Number, primary_key=True, autoincrement=False),
-    Column("encoding", LargeBinary, nullable=False),  # the hash code, then the vector
+    Column("encoding", LargeBinary, nullable=False),  # the encounter's row of the index
     sqlite_with_rowid=False,
 )
 
@@ -91,7 +91,6 @@ models = Table(
     Column("id", Text, nullable=False, unique=True),
     Column("created", Double, nullable=False),
     Column("code_bytes", Integer, nullable=False),  # 0 for a model that only predicts
-    Column("vector_bytes", Integer, nullable=False),
     Column("card", Text, nullable=False),
     Column("file", LargeBinary, nullable=False),
 )

@@ -1,7 +1,6 @@
 """Puts a trained model into the store, and takes one out."""
 
 from app.indexing import reindex
-from app.indexing.encoding import shape_of
 from app.service import Service
 from app.store import models, revisions
 from ehr.errors import NearcaseError
@@ -9,7 +8,9 @@ from model.file import Model, to_bytes
 
 
 def add(service: Service, model: Model) -> None:
-    models.add(service.database, model.id, shape_of(model.retriever), model.card, to_bytes(model))
+    models.add(
+        service.database, model.id, model.retriever.bits // 8 if model.retriever else 0, model.card, to_bytes(model)
+    )
 
 
 def remove(service: Service, model_id: str) -> None:

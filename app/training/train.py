@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from datetime import date
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 import orjson
 
 from app.evaluation.evaluate import Evaluation, score
+from app.evaluation.events import followed_among, has_times
 from app.evaluation.split import HoldOut, fingerprints, flat, size, split
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
@@ -16,7 +18,9 @@ from ehr.terminology.trees import Terminology
 from model.file import Model, named
 from model.prediction.settings import PredictorSettings
 from model.prediction.training import train_predictor
-from model.retrieval.retriever import RetrieverSettings, train_retriever
+from model.retrieval.outcomes import Times
+from model.retrieval.retriever import RetrieverSettings
+from model.retrieval.training import train_retriever
 from model.training import Progress, silent
 
 T = TypeVar("T")
@@ -50,7 +54,9 @@ def train(
             skipped[name] = error.detail
             return None
 
-    retriever = attempt("retriever", train_retriever, settings)
+    retriever = attempt(
+        "retriever", partial(train_retriever, times_of=times_among(learning + checking, terminology)), settings
+    )
     predictor = attempt("predictor", train_predictor, PredictorSettings(seed=settings.seed))
     if retriever is None and predictor is None:
         causes = f"Retrieval: {skipped['retriever']} Prediction: {skipped['predictor']}"
@@ -68,18 +74,33 @@ def train(
     return named(replace(model, card=card | short_form(evaluation)))
 
 
+def times_among(records: Sequence[Record], terminology: Terminology) -> Callable[[Sequence[Record]], Times]:
+    """Gives the times to events of any of these records, each worked out from all of its patient's."""
+    if not any(map(has_times, records)):
+        return lambda _: {}
+    by_id, followed = followed_among(records, terminology)
+    return lambda some: followed.times([by_id[record["encounter_id"]] for record in some])
+
+
 def short_form(evaluation: Evaluation) -> dict[str, Any]:
     retrieval, prediction = evaluation["retrieval"], evaluation["prediction"]
-    outcomes = retrieval["outcomes"] if retrieval else {}
+    informative, tasks = {}, {}
+    if retrieval:
+        informative = {
+            name: own["against"]["overall"]["result"] == "better" for name, own in retrieval["outcomes"].items()
+        }
+        informative |= {name: own["informative"] for name, own in retrieval["events"].items()}
+        tasks = {"retrieval": retrieval["metrics"], "brief_retrieval": retrieval["brief"]}
+    if prediction:
+        tasks["prediction"] = prediction["metrics"]
     return {
-        "informative": {name: own["against"]["overall"]["result"] == "better" for name, own in outcomes.items()},
+        "informative": informative,
         "scores": {
             task: {
                 metric: {"model": own["model"], "baseline": own["baseline"], "interval": own["interval"]}
-                for metric, own in report["metrics"].items()
+                for metric, own in metrics.items()
             }
-            for task, report in (("retrieval", retrieval), ("prediction", prediction))
-            if report
+            for task, metrics in tasks.items()
         },
         "verdict": evaluation["verdict"],
     }

@@ -9,7 +9,6 @@ from torch import nn
 from torch.nn.functional import binary_cross_entropy, binary_cross_entropy_with_logits
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
-from model.bags import thinned
 from model.prediction.history import histories
 
 WIDTH = 256
@@ -24,7 +23,7 @@ class Rival(nn.Module):
         self.sizes, self.parent, self.prior = start.sizes, start.parent, start.prior + start.closed[0]
 
     def drop(self, values):
-        return thinned(values, self.dropout * self.training)
+        return torch.nn.functional.dropout(values, self.dropout, self.training)
 
     def head(self, inputs, nodes=None):
         head = nn.Linear(inputs, nodes or sum(self.sizes))

@@ -10,8 +10,9 @@ from benchmarks.papers import deep_hashing as deep
 from benchmarks.papers.runs import SEEDS, Method, grid
 from benchmarks.papers.shallow_hashing import itq, ksh
 from benchmarks.retrieval_ablation import changed
-from model.baselines import tfidf_neighbors
-from model.retrieval.retriever import RetrieverSettings, train_retriever
+from model.baselines import TfIdf
+from model.retrieval.retriever import RetrieverSettings
+from model.retrieval.training import train_retriever
 
 LEADERS = ("Default", "GDHN")
 RATES = (3e-4, 3e-3)
@@ -43,7 +44,7 @@ def methods(data):
 
     def tfidf(seed):
         return {
-            part: np.int16(list(tfidf_neighbors(data.records[stored], data.records[queries], depth, data.terminology)))
+            part: np.int16(list(TfIdf(data.records[stored], data.terminology).neighbors(data.records[queries], depth)))
             for part, (stored, queries, depth) in data.parts.items()
         }
 

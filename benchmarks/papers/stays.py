@@ -12,8 +12,8 @@ from benchmarks.blend import read
 from ehr.terminology.trees import Terminology
 from model.baselines import RANKED
 from model.metrics import average, prediction_scores, recall
-from model.prediction.history import WINDOW, Cases, Listings, Table, as_input, by_patient
-from model.prediction.settings import PUBLISHED
+from model.prediction.history import Cases, Listings, Table, as_input, by_patient
+from model.prediction.settings import PUBLISHED, WINDOW
 from model.prediction.training import prepare
 
 POOLED = (10, 30, 50)

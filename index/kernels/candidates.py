@@ -6,14 +6,14 @@ A candidate is one word, its position above its distance, with its tie at the sa
 import numpy as np
 from numba import types
 
-from index.blocks import GROUP, ID, KEYS, SOURCE, Blocks
+from index.blocks import GROUP, ID, KEYS, SIZE_BITS, SPAN, Blocks
 from index.kernels.intrinsics import Pointer, copy_bytes, flat, given, kernel, prefetch, step
-from index.rows import Bytes, Hits, Ints
+from index.rows import DISTANCES, GROUPS, HIT_KEYS, IDS, SIZES, STARTS, TIES, Bytes, Hits, Ints
 
 DISTANCE_BITS = 9
 DISTANCE = 2**DISTANCE_BITS - 1
 LAST_TIE = 2**63 - 1
-_AHEAD = 8  # rows
+_CACHE_LINE, _MOST_PREFETCHED = 64, 512  # bytes
 
 
 @step
@@ -72,46 +72,43 @@ def sort(
 
 
 @step
-def gather(blocks: Blocks, ties: Pointer, pool: Pointer, count: int, keys: Ints, vectors: Bytes) -> None:
-    width = vectors.shape[1]
+def gather(blocks: Blocks, ties: Pointer, pool: Pointer, count: int, keys: Ints) -> None:
+    """Writes the candidates as hits, and starts to fetch their vectors, which the caller reads next."""
     for place in range(count):
         row = flat(blocks.keys, (pool[place] >> DISTANCE_BITS) * KEYS)
-        keys[0, place], keys[1, place] = pool[place] & DISTANCE, ties[place]
-        keys[2, place], keys[3, place] = row[ID], row[GROUP]
-        pool[place] = row[SOURCE] * width
-    for place in range(count if width else 0):
-        ahead = pool[min(place + _AHEAD, count - 1)]
-        for byte in range(0, 257, 64):
-            prefetch(blocks.vectors, ahead + min(byte, width - 1))
-        copy_bytes(vectors, place * width, blocks.vectors, pool[place], width)
+        keys[DISTANCES, place], keys[TIES, place] = pool[place] & DISTANCE, ties[place]
+        keys[IDS, place], keys[GROUPS, place] = row[ID], row[GROUP]
+        keys[STARTS, place], keys[SIZES, place] = row[SPAN] >> SIZE_BITS, row[SPAN] & (1 << SIZE_BITS) - 1
+    for place in range(count):
+        for byte in range(0, min(keys[SIZES, place] + _CACHE_LINE - 1, _MOST_PREFETCHED), _CACHE_LINE):
+            prefetch(blocks.vectors, keys[STARTS, place] + byte)
 
 
-@kernel(
-    given("int64", 2), given("uint8", 2), given("int64", 2), given("uint8", 2), types.int64[:, ::1], types.uint8[:, ::1]
-)
+@kernel(given("int64", 2), given("uint8"), given("int64", 2), given("uint8"), types.int64[:, ::1], types.uint8[::1])
 def _merge(left: Ints, left_vectors: Bytes, right: Ints, right_vectors: Bytes, keys: Ints, vectors: Bytes) -> None:
-    width = vectors.shape[1]
-    i = j = 0
-    for place in range(len(vectors)):
-        if j == len(right_vectors) or (
-            i < len(left_vectors) and (left[0, i], left[1, i]) <= (right[0, j], right[1, j])
+    i = j = end = 0
+    for place in range(keys.shape[1]):
+        if j == right.shape[1] or (
+            i < left.shape[1] and (left[DISTANCES, i], left[TIES, i]) <= (right[DISTANCES, j], right[TIES, j])
         ):
-            for key in range(len(keys)):
+            for key in range(HIT_KEYS):
                 keys[key, place] = left[key, i]
-            copy_bytes(vectors, place * width, left_vectors, i * width, width)
+            copy_bytes(vectors, end, left_vectors, left[STARTS, i], left[SIZES, i])
             i += 1
         else:
-            for key in range(len(keys)):
+            for key in range(HIT_KEYS):
                 keys[key, place] = right[key, j]
-            copy_bytes(vectors, place * width, right_vectors, j * width, width)
+            copy_bytes(vectors, end, right_vectors, right[STARTS, j], right[SIZES, j])
             j += 1
+        keys[STARTS, place] = end
+        end += keys[SIZES, place]
 
 
 def merge(left: Hits, right: Hits, n: int) -> Hits:
     """The first n of two lists of at most n hits each."""
     if not len(left) or not len(right):
         return left if len(left) else right
-    n = min(n, len(left) + len(right))
-    hits = Hits(np.empty((4, n), np.int64), np.empty((n, left.vectors.shape[1]), np.uint8))
-    _merge(left.keys, left.vectors, right.keys, right.vectors, hits.keys, hits.vectors)
-    return hits
+    keys = np.empty((HIT_KEYS, min(n, len(left) + len(right))), np.int64)
+    vectors = np.empty(left.sizes.sum() + right.sizes.sum(), np.uint8)
+    _merge(left.keys, left.vectors, right.keys, right.vectors, keys, vectors)
+    return Hits(keys, vectors)

@@ -1,7 +1,5 @@
-"""Filters, and the bitmap of rows that may pass one."""
+"""The bitmap of the rows that may pass a filter."""
 
-from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,26 +7,11 @@ from numba import types
 
 from index.kernels.intrinsics import ZERO, Pointer, flat, given, kernel, or_byte, step
 from index.postings import BINS, POSTINGS, Postings
+from index.query import ranges_of
 from index.rows import Floats, Ints
+from index.where import MAX_QUORUM, Where
 
-
-@dataclass(frozen=True)
-class Where:
-    """What a row needs in order to be found. Every part must hold."""
-
-    any_of: tuple[tuple[int, ...], ...] = ()  # one term from each set, so an empty set passes nothing
-    none_of: tuple[int, ...] = ()
-    ranges: tuple[tuple[int, float, float], ...] = ()  # column, low, high: inclusive, and NaN fails
-    not_group: int | None = None
-
-    @property
-    def needs_mask(self) -> bool:
-        return bool(self.any_of or self.none_of or self.ranges)
-
-    def term_sets(self) -> Ints:
-        """Each set as its length and then its terms: those of `any_of`, and last `none_of`."""
-        sets = (*self.any_of, self.none_of)
-        return np.fromiter(chain.from_iterable((len(terms), *terms) for terms in sets), np.int64)
+_COUNTER_BITS = MAX_QUORUM.bit_length() - 1
 
 
 @step
@@ -43,28 +26,33 @@ def _last_at_most(rising: Any, value: Any) -> int:
 
 
 @step
-def _find(terms: Ints, term: int) -> int:
-    """The term's place, or -1."""
-    place = _last_at_most(terms, term)
-    return place if len(terms) > 0 and terms[place] == term else -1
+def _within(terms: Ints, lowest: int, highest: int) -> tuple[int, int]:
+    """The place of the first of the sorted terms that lies in this span, and the place after the last."""
+    if len(terms) == 0:
+        return ZERO, ZERO
+    first = _last_at_most(terms, lowest)
+    last = first if lowest == highest else _last_at_most(terms, highest)
+    return first + (terms[first] < lowest), last + (terms[last] <= highest)
 
 
 @step
-def _unite(postings: Postings, terms: Ints, union: Ints) -> Pointer:
-    """The bitmap of the rows with any of the terms. It is written to `union`, unless it is stored as it stands."""
-    if len(terms) == 1 and _find(postings.common, terms[0]) >= 0:
-        return flat(postings.bitmaps, _find(postings.common, terms[0]) * len(union))
+def _unite(postings: Postings, spans: Ints, union: Ints) -> Pointer:
+    """The bitmap of the rows with a term in any span. It is written to `union`, unless it is stored as it stands."""
+    if len(spans) == 2 and spans[0] == spans[1]:
+        first, end = _within(postings.common, spans[0], spans[1])
+        if first < end:
+            return flat(postings.bitmaps, first * len(union))
     for word in range(len(union)):
         union[word] = 0
-    for term in terms:
-        common, rare = _find(postings.common, term), _find(postings.rare, term)
-        if common >= 0:
+    for span in range(0, len(spans), 2):
+        first, end = _within(postings.common, spans[span], spans[span + 1])
+        for common in range(first, end):
             for word in range(len(union)):
                 union[word] |= postings.bitmaps[common, word]
-        elif rare >= 0:
-            entries = flat(postings.entries, postings.starts[rare])
-            for entry in range(postings.starts[rare + 1] - postings.starts[rare]):
-                or_byte(union, entries[entry] >> 8, entries[entry])
+        first, end = _within(postings.rare, spans[span], spans[span + 1])
+        entries = flat(postings.entries, postings.starts[first])  # the lists of neighbouring terms stand end to end
+        for entry in range(postings.starts[end] - postings.starts[first]):
+            or_byte(union, entries[entry] >> 8, entries[entry])
     return flat(union, 0)
 
 
@@ -91,12 +79,37 @@ def _fill_mask(postings: Postings, live: Ints, sets: Ints, ranges: Floats, mask:
             mask[word] &= reaching[word] & ~(past[word] & bounded)
 
 
-def make_mask(postings: Postings, live: Ints, sets: Ints, ranges: Floats) -> Ints:
-    """The live rows that pass the term sets, and that lie in or next to the ranges.
+@kernel(POSTINGS, given("int64", 2), types.int64, types.int64[::1], types.int64[::1], types.int64[:, ::1])
+def _keep_quorum(postings: Postings, members: Ints, needed: int, mask: Ints, union: Ints, counters: Ints) -> None:
+    """Adds up each row's weights in a counter that has one bitmap for each of its bits, and a last one for overflow.
+
+    A counter starts `needed` short of overflowing, so the last bitmap ends as that of the rows that pass.
+    """
+    for bit in range(_COUNTER_BITS + 1):
+        for word in range(len(mask)):
+            counters[bit, word] = -((MAX_QUORUM - needed) >> bit & 1)
+    for member in range(len(members)):
+        having, weight = _unite(postings, members[member][:2], union), min(members[member, 2], needed)
+        for word in range(len(mask)):
+            carry = ZERO
+            for bit in range(_COUNTER_BITS):
+                before, added = counters[bit, word], having[word] & -(weight >> bit & 1)
+                counters[bit, word] = before ^ added ^ carry
+                carry = before & added | carry & (before ^ added)
+            counters[_COUNTER_BITS, word] |= carry | having[word] & -(weight >> _COUNTER_BITS)
+    for word in range(len(mask)):
+        mask[word] &= counters[_COUNTER_BITS, word]
+
+
+def make_mask(postings: Postings, within: Ints, where: Where) -> Ints:
+    """Those of the rows `within` that have the filter's terms, and that lie in or next to its ranges.
 
     A range is rounded outwards to its column's quantiles, so it costs two bitmaps whatever its width.
     The selection checks the true value of the few rows that are near enough to matter.
     """
-    mask = np.empty(len(live), np.int64)
-    _fill_mask(postings, live, sets, ranges, mask, np.empty(len(live), np.int64))
+    mask, union = np.empty(len(within), np.int64), np.empty(len(within), np.int64)
+    _fill_mask(postings, within, where.term_sets(), ranges_of(where), mask, union)
+    for weights, needed in where.quorums:
+        members = np.array([(term, term, weight) for term, weight in weights.items()], np.int64).reshape(-1, 3)
+        _keep_quorum(postings, members, needed, mask, union, np.empty((_COUNTER_BITS + 1, len(mask)), np.int64))
     return mask

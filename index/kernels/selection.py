@@ -27,7 +27,7 @@ from index.kernels.intrinsics import (
 )
 from index.kernels.scan_cpu import LIST_SIZE, fetch_planes, list_planes, prefilter
 from index.query import Query
-from index.rows import Bytes, Floats, Hits, Ints
+from index.rows import HIT_KEYS, Bytes, Floats, Hits, Ints
 
 _FEW = 48  # with no more passing rows than this, their packed codes are less to read than the block's planes
 _BATCH = 48  # rows wait until there are this many, so that their cache misses overlap
@@ -122,7 +122,6 @@ def _keep_in_ranges(blocks: Blocks, ranges: Floats, waiting: Pointer, count: int
     types.int64,
     types.int64[::1],
     types.int64[:, ::1],
-    types.uint8[:, ::1],
 )
 def _select(
     blocks: Blocks,
@@ -135,9 +134,8 @@ def _select(
     ceiling: int,
     work: Ints,
     keys: Ints,
-    vectors: Bytes,
 ) -> int:
-    n = len(vectors)
+    n = keys.shape[1]
     room = 3 * n + 2 * _SPARE
     for place in range(3 * LIST_SIZE):
         work[place] = 0
@@ -197,7 +195,7 @@ def _select(
             if pooled > room - _SPARE or finished:
                 pooled = min(sort(ties, pool, pooled, histogram, ceiling, last_tie, levels, spare), n)
                 if finished:
-                    gather(blocks, ties, pool, pooled, keys, vectors)
+                    gather(blocks, ties, pool, pooled, keys)
                     return pooled
                 if pooled == n:
                     last_tie = ties[n - 1]
@@ -215,7 +213,7 @@ def select(blocks: Blocks, plan: Bytes, mask: Ints, query: Query, n: int, ceilin
     A plan's first row ranks the blocks by how soon to visit them, and its last puts a floor under their distances.
     """
     work = np.empty(_FIXED + 6 * (3 * n + 2 * _SPARE) + plan.shape[1] + 2 * _AHEAD, np.int64)
-    keys, vectors = np.empty((4, n), np.int64), np.empty((n, blocks.vectors.shape[1]), np.uint8)
+    keys = np.empty((HIT_KEYS, n), np.int64)
     excludes, group = query.where.not_group is not None, query.where.not_group or 0
-    found = _select(blocks, plan, mask, query.words, query.ranges, excludes, group, ceiling, work, keys, vectors)
-    return Hits(keys, vectors) if found == n else Hits(keys[:, :found].copy(), vectors[:found])
+    found = _select(blocks, plan, mask, query.words, query.ranges, excludes, group, ceiling, work, keys)
+    return Hits(keys if found == n else keys[:, :found].copy(), blocks.vectors)

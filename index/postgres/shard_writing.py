@@ -4,20 +4,20 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import numpy as np
 import psycopg
 
 from index.postgres.libpq import CONNECTION
 from index.postgres.shards import bit_string
-from index.rows import Rows
+from index.rows import Rows, offsets
 
 Shards = Sequence[psycopg.Connection]
 
 
-def columns(widths: tuple[int, int, int]) -> str:
-    values = "".join(f", value{column} double precision" for column in range(widths[2]))
+def columns(widths: tuple[int, int]) -> str:
+    values = "".join(f", value{column} double precision" for column in range(widths[1]))
     keys = "id bigint, tie bigint, owner bigint, compaction bigint"
     return f"{keys}, code bit({8 * widths[0]}), vector bytea, terms bigint[]{values}"
 
@@ -37,21 +37,19 @@ def _copy(shards: Shards, table: str, compaction: int, chunks: Iterable[Rows]) -
     for rows in chunks:
         for number, shard in enumerate(shards):
             mine = rows.keep(rows.ids % len(shards) == number)
-            keys, terms = (
-                np.stack([mine.ids, mine.ties, mine.groups], axis=1).tolist(),
-                list(map(str, mine.terms.tolist())),
-            )
-            facts = zip(
-                keys, mine.codes, mine.vectors, pairwise(mine.offsets.tolist()), mine.values.tolist(), strict=True
+            keys = np.stack([mine.ids, mine.ties, mine.groups], axis=1).tolist()
+            terms, vectors = list(map(str, mine.terms.tolist())), mine.vectors.tobytes()
+            spans = (
+                starmap(slice, pairwise(offsets(sizes).tolist())) for sizes in (mine.term_counts, mine.vector_sizes)
             )
             with shard.cursor().copy(f"COPY {table} FROM STDIN") as copy:
-                for key, code, vector, (start, end), values in facts:
+                for key, code, values, own, vector in zip(keys, mine.codes, mine.values.tolist(), *spans, strict=True):
                     known = (None if math.isnan(value) else value for value in values)
-                    listed = f"{{{','.join(terms[start:end])}}}"
-                    copy.write_row((*key, compaction, bit_string(code.tobytes()), vector.tobytes(), listed, *known))
+                    listed = f"{{{','.join(terms[own])}}}"
+                    copy.write_row((*key, compaction, bit_string(code.tobytes()), vectors[vector], listed, *known))
 
 
-def create(shards: Shards, table: str, widths: tuple[int, int, int], compaction: int, chunks: Iterable[Rows]) -> None:
+def create(shards: Shards, table: str, widths: tuple[int, int], compaction: int, chunks: Iterable[Rows]) -> None:
     everywhere(shards, f"CREATE EXTENSION IF NOT EXISTS vector; CREATE TABLE {table} ({columns(widths)})")
     _copy(shards, table, compaction, chunks)
 

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from index.kernels.mask import Where
 from index.query import Query
-from index.rows import Hits, Ints
+from index.rows import Hits, Ints, offsets
+from index.where import Terms, Where, spans
 
 COLUMNS = "id, tie, owner, vector"
 # With more than this many rows wanted from one shard, pgvector's search is no faster than a scan.
@@ -23,12 +23,20 @@ def bit_string(code: bytes) -> str:
     return f"x{code.hex()}"
 
 
-def _conditions(where: Where) -> list[str]:
-    def overlaps(terms: Sequence[int]) -> str:
-        return f"terms && '{{{','.join(str(int(term)) for term in terms)}}}'::bigint[]"
+def _has_any(terms: Terms) -> str:
+    single = ",".join(str(int(low)) for low, high in spans(terms) if low == high)
+    tests = [f"terms && '{{{single}}}'::bigint[]"]
+    tests += [f"'[{int(low)},{int(high) + 1})'::int8range @> ANY(terms)" for low, high in spans(terms) if low < high]
+    return f"({' OR '.join(tests)})"
 
-    found = [overlaps(terms) for terms in where.any_of]
-    found += [f"NOT {overlaps(where.none_of)}"] if where.none_of else []
+
+def _conditions(where: Where) -> list[str]:
+    found = list(map(_has_any, where.any_of))
+    found += [f"NOT {_has_any(where.none_of)}"] if where.none_of else []
+    for weights, needed in where.quorums:
+        # The first condition follows from the second, and lets the shard use its index of terms.
+        total = " + ".join(["0", *(f"{int(weight)} * {_has_any((term,))}::int" for term, weight in weights.items())])
+        found += [_has_any(tuple(weights)), f"{total} >= {int(needed)}"]
     for column, low, high in where.ranges:  # PostgreSQL puts NaN above all numbers, so a missing value is NULL
         between = f"value{int(column)} BETWEEN '{float(low)!r}' AND '{float(high)!r}'"
         found.append("false" if math.isnan(low) or math.isnan(high) else between)
@@ -42,7 +50,7 @@ class ShardSnapshot:
     run: Callable[[str], Sequence[Sequence[Any]]]  # on the main database
     tables: Sequence[str]
     compaction: int
-    widths: tuple[int, int, int]
+    widths: tuple[int, int]
     highest_id: int
     exact: bool
     removed: Ints = field(default_factory=lambda: np.empty(0, np.int64))
@@ -57,6 +65,9 @@ class ShardSnapshot:
     def without(self, ids: Ints) -> Self:
         return replace(self, removed=np.union1d(self.removed, ids[(ids >= 0) & (ids <= self.highest_id)]))
 
+    def mask(self, where: Where, within: Ints | None) -> None:
+        """The shards apply the filter themselves."""
+
     def statement(self, query: Query, limits: dict[int, int], exact: bool) -> str:
         """PostgreSQL sends no LIMIT through a partitioned parent. It does send each of these, and all at once."""
         distance = f"code <~> '{bit_string(query.words.tobytes()[: self.widths[0]])}'"
@@ -70,7 +81,7 @@ class ShardSnapshot:
             for shard, limit in limits.items()
         )
 
-    def search(self, query: Query, n: int) -> Hits:
+    def search(self, query: Query, mask: Ints | None, n: int, ceiling: int) -> Hits:
         """Removed rows are dropped here, not sent along. A shard that is left with too few is asked again."""
         n, shards = min(n, len(self)), len(self.tables)
         limits = dict.fromkeys(range(shards) if n > 0 else (), n + min(len(self.removed), 16 + n // 8))
@@ -89,7 +100,7 @@ class ShardSnapshot:
             found += [rows[place] for place in np.flatnonzero(alive & ~np.isin(ids % shards, list(limits))).tolist()]
             exact = True
         distances, numbers, ties, groups, vectors = zip(*found, strict=True) if found else ((),) * 5
-        keys = np.array([list(map(int, distances)), ties, numbers, groups], np.int64)
+        sizes = np.fromiter(map(len, vectors), np.int64)
+        keys = np.array([list(map(int, distances)), ties, numbers, groups, offsets(sizes)[:-1], sizes], np.int64)
         first = np.lexsort((keys[1], keys[0]))[: max(n, 0)]
-        table = np.frombuffer(b"".join(vectors), np.uint8).reshape(len(found), self.widths[1])
-        return Hits(np.ascontiguousarray(keys[:, first]), table[first])
+        return Hits(np.ascontiguousarray(keys[:, first]), np.frombuffer(b"".join(vectors), np.uint8))

@@ -1,23 +1,20 @@
-"""The default model: presentation -> likely labels and outcomes -> stored vector -> hash code."""
+"""The default model: the encoder's forecasts, the hash codes, and the settings of the score."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
-from ehr.encounter import Encounter, Record
-from model.bags import Bags, Examples
+from ehr.encounter import Encounter
+from ehr.history import History
 from model.features import Features
-from model.retrieval.hashing import Hasher, HashSettings, train_hasher
-from model.retrieval.profile import ProfileEncoder, ProfileSettings, outcome_targets, train_profile
-from model.retrieval.rerank import Weights, constants
-from model.retrieval.vector import OUTCOMES, Bytes, Packer
-from model.training import Epoch, Progress
+from model.retrieval.earlier import HistoryFeatures
+from model.retrieval.hashing import Hasher, HashInput, HashSettings
+from model.retrieval.profile import ProfileEncoder, ProfileSettings
+from model.retrieval.score import Forecasts, ScoreSettings, as_record
 
 BITS = 128
-POOL = 20_000  # encounters from which the hash codes learn
 
 
 @dataclass(frozen=True)
@@ -25,46 +22,50 @@ class Recipe:
     """The settings of each part, which the ablation varies."""
 
     profile: ProfileSettings = field(default_factory=ProfileSettings)
-    weights: Weights = field(default_factory=Weights)
+    score: ScoreSettings = field(default_factory=ScoreSettings)
     hashing: HashSettings = field(default_factory=HashSettings)
 
 
 class DefaultModel(nn.Module):
-    def __init__(self, packer: Packer, encoder: ProfileEncoder, hasher: Hasher, constants: Sequence[float]) -> None:
+    def __init__(
+        self,
+        earlier: HistoryFeatures,
+        encoder: ProfileEncoder,
+        hasher: Hasher,
+        score: ScoreSettings,
+        forecasts: Forecasts,
+    ) -> None:
         super().__init__()
-        self.packer, self.encoder, self.hasher, self.constants = packer, encoder, hasher, np.array(constants)
+        self.earlier, self.encoder, self.hasher, self.score, self.forecasts = earlier, encoder, hasher, score, forecasts
+        self.record = as_record(score, forecasts)
+
+    def read(self, encounters: Sequence[Encounter], histories: Sequence[History]) -> tuple[HashInput, list[bytes]]:
+        """What the hash codes are made from, which is the presentation alone, and each encounter's stored forecasts."""
+        x = self.earlier.features.bags(encounters)
+        presentation = self.encoder.presentation(x)
+        plain = self.encoder.as_bytes(presentation)
+        stored = plain[:, : self.forecasts.labels + self.forecasts.outcomes]
+        forecasts = [row.tobytes() for row in stored]
+        if rows := [row for row, history in enumerate(histories) if history.encounters]:
+            earlier = self.earlier.bags(histories[row] for row in rows)
+            informed = self.encoder.as_bytes(self.encoder.with_history(presentation[rows], earlier))
+            for row, own in zip(rows, informed[:, : stored.shape[1]], strict=True):
+                forecasts[row] += own.tobytes()
+        return self.hasher.read(encounters, x, plain), forecasts
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "encoder": self.encoder.shape,
+            "hashing": asdict(self.hasher.settings),
+            "score": asdict(self.score),
+            "forecasts": self.forecasts._asdict(),
+        }
 
     @classmethod
-    def shaped(cls, features: Features, tensors: dict[str, Tensor], constants: Sequence[float]) -> "DefaultModel":
-        """An untrained model into which `tensors` can be loaded."""
-        outputs, width = tensors["encoder.head.weight"].shape
-        packer, encoder = Packer(features, outputs - OUTCOMES), ProfileEncoder(features.size, outputs - OUTCOMES, width)
-        return cls(packer, encoder, Hasher(packer.width, tensors["hasher.dense"].shape[1]), constants)
-
-    def forward(self, x: Bags, encounters: Sequence[Encounter]) -> tuple[Tensor, Bytes]:
-        """The code before its sign is taken, and the stored vector."""
-        vectors = self.packer.pack(encounters, x, self.encoder.forward(x).cpu().numpy())
-        return self.hasher.forward(vectors), vectors
-
-
-def train_default(
-    records: Sequence[Record],
-    features: Features,
-    examples: Examples,
-    bits: int,
-    recipe: Recipe,
-    seed: int,
-    progress: Progress,
-    device: str,
-) -> tuple[DefaultModel, list[Epoch]]:
-    encoder, curve = train_profile(examples, outcome_targets(records), recipe.profile, seed, progress, device)
-    rows = torch.from_numpy(np.random.default_rng(seed).permutation(len(records))[:POOL])
-    x, packer = examples.inputs.take(rows), Packer(features, encoder.head.out_features - OUTCOMES)
-    sample = [records[row] for row in rows.tolist()]
-    with torch.no_grad():
-        encoder.balance_outcomes(x)
-        pool = packer.pack(sample, x, encoder(x).cpu().numpy())
-    own = constants(pool, recipe.weights)
-    novelties = list(map(features.novelty, sample[: recipe.hashing.anchors]))
-    hasher = train_hasher(pool, own, novelties, bits, recipe.hashing, seed, progress, device)
-    return DefaultModel(packer, encoder, hasher, own.tolist()), curve
+    def from_state(
+        cls, state: dict[str, Any], features: Features, earlier: HistoryFeatures, bits: int
+    ) -> "DefaultModel":
+        """A model of the saved shape, into which the weights can be loaded."""
+        encoder = ProfileEncoder(features.size, earlier.size, **state["encoder"])
+        hasher = Hasher(features, encoder.head.out_features, bits, HashSettings(**state["hashing"]))
+        return cls(earlier, encoder, hasher, ScoreSettings(**state["score"]), Forecasts(**state["forecasts"]))

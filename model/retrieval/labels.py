@@ -21,26 +21,31 @@ _SAMPLE = 2_000
 
 
 def labeller(
-    terminology: Terminology, field: CodeField, level: int | None, ignored: Collection[str]
+    terminology: Terminology, field: CodeField, level: int | None, ignored: Collection[str], ingredients: bool = False
 ) -> Callable[[Encounter], set[str]]:
-    """Drugs count at ATC level 4 and other codes at their category, level 3, unless `level` names another."""
+    """Drugs count by their class, and other codes by their category, which is level 3, unless `level` names another.
+
+    With `ingredients`, a drug that only the shipped table classes also counts as itself.
+    """
     left_out = set(map(terminology.standard, ignored))
 
     @lru_cache(1 << 17)
-    def label(code: str) -> str | None:
+    def labels(code: str) -> list[str]:
         line = terminology.lineage(code)
         if not left_out.isdisjoint(line):
-            return None
+            return []
         if field == "medications":
-            if level is None or system_of(line[-1]) == "atc":
-                return terminology.drug_class(code, level or 4)
-            return line[-min(level, len(line))]
+            if system_of(line[-1]) == "atc":
+                return [terminology.drug_class(code, level or 4)]
+            if level:
+                return [line[-min(level, len(line))]]
+            return [label for pair in terminology.treatments(code) for label in pair[: 1 + ingredients]]
         levels, depth = terminology.levels(code), level or _CATEGORY
         if depth <= _CATEGORY:
-            return levels[depth - 1] if len(line) > 1 else line[0]
-        return line[max(0, line.index(levels.category) + _CATEGORY - depth)]
+            return [levels[depth - 1] if len(line) > 1 else line[0]]
+        return [line[max(0, line.index(levels.category) + _CATEGORY - depth)]]
 
-    return lambda encounter: set(filter(None, map(label, encounter.get(field, ()))))
+    return lambda encounter: {label for code in encounter.get(field, ()) for label in labels(code)}
 
 
 def commonest(sets: Sequence[Collection[str]]) -> list[str]:
@@ -53,7 +58,9 @@ def label_matrix(sets: Sequence[Collection[str]], columns: dict[str, int]) -> sp
     rows = [sorted({columns[label] for label in own if label in columns}) for own in sets]
     indices = np.array([column for row in rows for column in row], np.int32)
     ends = np.cumsum([0, *map(len, rows)])
-    return sparse.csr_array((np.ones(len(indices), np.float32), indices, ends), (len(rows), max(columns.values()) + 1))
+    return sparse.csr_array(
+        (np.ones(len(indices), np.float32), indices, ends), (len(rows), max(columns.values(), default=-1) + 1)
+    )
 
 
 def label_graph(labels: sparse.csr_array) -> Tensor:

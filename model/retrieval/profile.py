@@ -1,27 +1,27 @@
-"""The default model's patient encoder: from how a patient presented to their likely labels and outcomes.
+"""The default model's patient encoder: from a presentation and a history to the likely labels and outcomes.
 
-M features, P profile slots, O outcomes, and B encounters in a batch.
+M features, H columns of history, P profile slots, O outcomes, and B encounters in a batch.
 """
 
 import math
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits as cross_entropy
-from torch.nn.functional import pad
+from torch.nn.functional import dropout, pad
 
-from ehr.encounter import Record, plain_outcomes
-from model.bags import Bags, Examples, thinned
+from model.bags import Bags, Examples
 from model.retrieval.labels import commonest, label_matrix
-from model.retrieval.vector import OUTCOMES, SLOTS
+from model.retrieval.outcomes import MAX_OUTCOMES
+from model.retrieval.score import Bytes, compiled
 from model.training import Epoch, Progress, Schedule, fit, seeded
 
-_MIN_RECORDED = 20
+SLOTS = 128
 _RATE, _EPOCHS, _ROWS_PER_EPOCH = 3e-3, 50, 40_000
 
 
@@ -36,31 +36,56 @@ class ProfileSettings:
     width: int = 384
     # Many rare codes on few rows need the first, and much data or telling codes the second. Validation chooses.
     regularisations: tuple[Regularisation, ...] = (Regularisation(0.4, 0.5, 0.5), Regularisation(0.1, 0.3, 0.2))
-    share_weight: float = 10.0
     outcome_weight: float = 2.0
+    outcome_steps: float = 20.0  # of a stored byte, for each standard deviation of a forecast
+    history_dropout: float = 0.3  # a query may come without its history, so training hides this share of them
     refit: bool = True
 
 
 class ProfileEncoder(nn.Module):
-    """M -> width -> P + O."""
+    """M + H -> width -> P + O."""
 
-    def __init__(self, features: int, slots: int, width: int) -> None:
+    def __init__(
+        self, features: int, history_columns: int, slots: int, outcomes: int, width: int, outcome_steps: float
+    ) -> None:
         super().__init__()
+        self.shape = {"slots": slots, "outcomes": outcomes, "width": width, "outcome_steps": outcome_steps}
+        self.slots, self.outcome_steps = slots, outcome_steps
         self.first, self.bias = nn.Parameter(0.03 * torch.randn(features, width)), nn.Parameter(torch.zeros(width))
-        self.head = nn.Linear(width, slots + OUTCOMES)
+        self.earlier = nn.Parameter(0.01 * torch.randn(history_columns, width))
+        self.head = nn.Linear(width, slots + outcomes)
 
-    def hidden(self, x: Bags, input_dropout: float = 0.0) -> Tensor:
-        return x.times(self.first, input_dropout).add(self.bias).relu_()
+    def presentation(self, x: Bags, input_dropout: float = 0.0) -> Tensor:
+        """B x width: the hidden layer, before its ReLU."""
+        return x.times(self.first, input_dropout).add_(self.bias)
 
-    def forward(self, x: Bags) -> Tensor:
+    def with_history(self, hidden: Tensor, history: Bags, input_dropout: float = 0.0) -> Tensor:
+        return hidden + history.times(self.earlier, input_dropout) if len(history.columns) else hidden
+
+    def forward(self, hidden: Tensor) -> Tensor:
         """B x (P + O): the logit of each label, then each outcome's forecast."""
-        return self.head.forward(self.hidden(x))
+        return self.head.forward(hidden.relu())
 
-    def balance_outcomes(self, x: Bags) -> None:
+    def as_bytes(self, hidden: Tensor) -> Bytes:
+        return _quantised(self.forward(hidden).cpu().numpy(), self.slots, self.outcome_steps)
+
+    def balance_outcomes(self, hidden: Tensor) -> None:
         """Gives all forecasts one spread, so that each outcome has its say. A flat one is noise, and stays small."""
-        spread = self.forward(x)[:, -OUTCOMES:].std(0).clamp(min=0.2)
-        self.head.weight[-OUTCOMES:] /= spread[:, None]
-        self.head.bias[-OUTCOMES:] /= spread
+        spread = self.forward(hidden)[:, self.slots :].std(0).clamp(min=0.2)
+        self.head.weight[self.slots :] /= spread[:, None]
+        self.head.bias[self.slots :] /= spread
+
+
+@compiled
+def _quantised(output: NDArray[np.float32], slots: int, outcome_steps: float) -> Bytes:
+    """A label's byte is the root of its probability, so the distance between two rows is Hellinger's."""
+    stored = np.empty(output.shape, np.uint8)
+    for row in range(len(output)):
+        for label in range(slots):
+            stored[row, label] = round(255 / np.sqrt(1 + np.exp(-output[row, label])))
+        for outcome in range(slots, output.shape[1]):
+            stored[row, outcome] = round(min(max(128 + outcome_steps * output[row, outcome], 0), 255))
+    return stored
 
 
 def slots_of(label_sets: Sequence[Collection[str]]) -> dict[str, int]:
@@ -70,62 +95,53 @@ def slots_of(label_sets: Sequence[Collection[str]]) -> dict[str, int]:
     return {label: rank if rank < own else own + (rank - own) % (SLOTS - own) for rank, label in enumerate(labels)}
 
 
-def outcome_targets(records: Sequence[Record]) -> Tensor:
-    """Encounters x O: the most often recorded outcomes that vary, standardised, and NaN where not recorded."""
-    counts = Counter(name for record in records for name in plain_outcomes(record))
-    names = sorted((name for name in counts if counts[name] >= _MIN_RECORDED), key=lambda name: (-counts[name], name))
-    targets = np.full((len(records), OUTCOMES), np.nan, np.float32)
-    free = iter(targets.T)
-    for name in names[: 4 * OUTCOMES]:
-        values = np.array([plain_outcomes(record).get(name, np.nan) for record in records], float)
-        low, high = np.nanquantile(values, [0.01, 0.99], method="nearest")
-        if low < high:  # a long tail is cut, and a rare event is not
-            values = values.clip(low, high)
-        if (spread := np.nanstd(values)) > 1e-9 and (column := next(free, None)) is not None:
-            column[:] = ((values - np.nanmean(values)) / spread).clip(-10, 10)
-    return torch.from_numpy(targets)
-
-
 def train_profile(
-    examples: Examples, outcomes: Tensor, settings: ProfileSettings, seed: int, progress: Progress, device: str
+    examples: Examples,
+    histories: Bags,
+    history_columns: int,
+    outcomes: Tensor,
+    settings: ProfileSettings,
+    seed: int,
+    progress: Progress,
+    device: str,
 ) -> tuple[ProfileEncoder, list[Epoch]]:
     """Validation chooses the regularisation and the number of epochs. The last run also learns from its rows."""
     columns = slots_of(examples.labels[: examples.training])
     labels = torch.from_numpy(label_matrix(examples.labels, columns).toarray())
     slots, held = labels.shape[1], torch.arange(examples.training, len(labels))
+    outcomes = pad(outcomes, (0, MAX_OUTCOMES - outcomes.shape[1]), value=math.nan)
     runs = len(settings.regularisations) + settings.refit
 
     def run(number: int, regularisation: Regularisation, rows: int, epochs: int) -> tuple[ProfileEncoder, list[Epoch]]:
         with seeded(seed):
-            encoder = ProfileEncoder(examples.features, slots, settings.width)
-            shares = nn.Linear(settings.width, slots)  # only training uses it
+            shape = slots, MAX_OUTCOMES, settings.width, settings.outcome_steps
+            encoder = ProfileEncoder(examples.features, history_columns, *shape)
         with torch.no_grad():  # so that training starts from the overall frequencies
             encoder.head.weight *= 0.3
             encoder.head.weight[slots:] *= outcomes.isfinite().any(0)[:, None]
-            encoder.head.bias[:] = pad(((labels[:rows].sum(0) + 0.5) / (rows + 1)).logit(), (0, OUTCOMES))
-            shares.weight *= 0.3
-            shares.bias[:] = ((_shares(labels[:rows]).sum(0) + 0.1) / (rows + 1)).logit()
-        both = nn.ModuleList([encoder, shares])
+            encoder.head.bias[:] = pad(((labels[:rows].sum(0) + 0.5) / (rows + 1)).logit(), (0, MAX_OUTCOMES))
 
         def loss(batch: Tensor) -> Tensor:
-            hidden = encoder.hidden(examples.inputs.take(batch), regularisation.input_dropout * both.training)
-            hidden = thinned(hidden, regularisation.hidden_dropout * both.training)
-            logits, forecast = encoder.head.forward(hidden).split_with_sizes([slots, OUTCOMES], 1)
+            input_dropout, hidden_dropout = regularisation[:2] if encoder.training else (0.0, 0.0)
+            history = histories.take(batch)
+            if encoder.training and len(history.columns):
+                shown = (torch.rand(len(batch)) >= settings.history_dropout).numpy()
+                history = history._replace(weights=history.weights * shown.repeat(np.diff(history.ends)))
+            hidden = encoder.presentation(examples.inputs.take(batch), input_dropout)
+            hidden = dropout(encoder.with_history(hidden, history, input_dropout), hidden_dropout)
+            logits, forecast = encoder.forward(hidden).split_with_sizes([slots, MAX_OUTCOMES], 1)
             had, happened = labels[batch].to(device), outcomes[batch].to(device)
             missed = (forecast - happened.nan_to_num()) * happened.isfinite()
-            return (
-                cross_entropy(logits, had, reduction="sum")
-                + settings.share_weight * cross_entropy(shares(hidden), _shares(had), reduction="sum")
-                + settings.outcome_weight / 2 * missed.square().sum()
-            ) / len(batch)
+            total = cross_entropy(logits, had, reduction="sum") + settings.outcome_weight / 2 * missed.square().sum()
+            return total / len(batch)
 
         groups = [
-            {"params": [weight for weight in both.parameters() if weight.dim() == dim], "weight_decay": decay}
+            {"params": [weight for weight in encoder.parameters() if weight.dim() == dim], "weight_decay": decay}
             for dim, decay in ((2, regularisation.decay), (1, 0.0))
         ]
         batch = min(max(32, 2 ** round(math.log2(3 * examples.training**0.5))), 512)
         return encoder, fit(
-            both,
+            encoder,
             torch.optim.AdamW(groups, _RATE, fused=True),
             loss,
             rows,
@@ -144,8 +160,3 @@ def train_profile(
     if settings.refit:
         encoder, _ = run(runs - 1, chosen, len(labels), best[chosen]["epoch"])
     return encoder, curve
-
-
-def _shares(labels: Tensor) -> Tensor:
-    """Each label's share of its encounter's list, which is how much a match on it adds to a Jaccard index."""
-    return labels / labels.sum(1, keepdim=True).clamp(min=1)

@@ -1,31 +1,28 @@
-"""A trained retrieval model as the service uses it: encounters to codes and vectors, and the score of a shortlist."""
+"""A trained retrieval model as the service uses it: encounters to hash codes and vectors, and their scores."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
-from functools import cached_property
-from typing import Any, Literal
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from ehr.encounter import CodeField, Encounter, Record
+from ehr.encounter import CodeField, Encounter
 from ehr.errors import NearcaseError, Notice
+from ehr.history import NO_HISTORY, History
 from ehr.terminology.trees import Concept, Terminology
-from model.bags import Examples
 from model.features import Features
-from model.retrieval import default, gdhn
-from model.retrieval.default import DefaultModel, Recipe, train_default
-from model.retrieval.labels import labeller, too_fine
-from model.retrieval.rerank import similarities
-from model.retrieval.shared import Findings
-from model.retrieval.vector import Bytes, Floats
-from model.training import Epoch, Progress, silent
+from model.retrieval import default, gdhn, vector
+from model.retrieval.default import DefaultModel
+from model.retrieval.earlier import HistoryFeatures
+from model.retrieval.emphasis import Diagnoses, fact_shares, part_weights, reweighted
+from model.retrieval.facts import PARTS, FactReader, Facts, FactSettings
+from model.retrieval.labels import labeller
+from model.retrieval.score import SIMILARITY, Bytes, Numbers, compare
+from model.training import Epoch
 
-MIN_LABELLED = 40
-MAX_ROWS = 200_000  # that training reads: past this, a sample teaches as much
-FAR = 0.05  # the share of validation queries whose best match counts as not close
 _CHUNK = 1_024
 
 
@@ -48,40 +45,46 @@ class RetrieverSettings:
     def code_length(self) -> int:
         return self.bits or (gdhn.BITS if self.method == "gdhn" else default.BITS)
 
-    def labeller(self, terminology: Terminology) -> Callable[[Encounter], set[str]]:
-        return labeller(terminology, self.labels, self.label_level, self.ignore_labels)
+    def labeller(self, terminology: Terminology, ingredients: bool = False) -> Callable[[Encounter], set[str]]:
+        return labeller(terminology, self.labels, self.label_level, self.ignore_labels, ingredients)
 
 
-@dataclass(frozen=True)
-class Query:
-    encounter: Encounter
-    features: Features = field(repr=False)
-    code: Bytes
+class Encoded(NamedTuple):
+    """For each encounter: its packed hash code, its vector, and the terms by which a search can find it."""
+
+    codes: Bytes
+    vectors: list[bytes]
+    terms: list[list[int]]
+
+
+class Emphasis(NamedTuple):
+    """The query's side of the score: its vector, each fact's share of its part, and the parts' weights."""
+
     vector: Bytes
-    novelty: float
+    shares: Numbers
+    weights: dict[str, float]
+    weights_in_order: Numbers
 
-    @property
-    def usable(self) -> bool:
-        return self.features.usable(self.encounter)
 
-    @property
-    def notices(self) -> list[Notice]:
-        return self.features.notices(self.encounter)
+class Query(NamedTuple):
+    """A history of None is unknown. GDHN ranks by the hash code alone, so its queries have no emphasis."""
 
-    @cached_property
-    def findings(self) -> Findings:
-        return Findings(self.encounter, self.features)
+    encounter: Encounter
+    history: History | None
+    code: Bytes
+    facts: Facts
+    diagnoses: Diagnoses
+    emphasis: Emphasis | None
 
 
 class Retriever:
     def __init__(
-        self, settings: RetrieverSettings, features: Features, network: DefaultModel | gdhn.PatientEncoder
+        self, settings: RetrieverSettings, reader: FactReader, network: DefaultModel | gdhn.PatientEncoder
     ) -> None:
-        self.settings, self.features, self.network, self.bits = settings, features, network, settings.code_length
-        network.eval().requires_grad_(False)
-        self.label_set = settings.labeller(features.terminology)
-        self.width = network.packer.width if isinstance(network, DefaultModel) else 0
-        self.close = 0.0
+        self.settings, self.reader, self.network = settings, reader, network.eval().requires_grad_(False)
+        self.features, self.bits = reader.features, settings.code_length
+        self.label_set = settings.labeller(self.features.terminology)
+        self.close = 0.0  # a best match below this similarity is not close
         self.curve: list[Epoch] = []
         self.notices: list[Notice] = []
 
@@ -89,32 +92,63 @@ class Retriever:
         self.network.to(device)
         return self
 
-    def encode(self, encounters: Sequence[Encounter]) -> tuple[Bytes, Bytes]:
-        """Each encounter's packed hash code, and its vector of `width` bytes."""
-        codes, vectors = (np.empty((len(encounters), size), np.uint8) for size in (self.bits // 8, self.width))
+    def encode(self, encounters: Sequence[Encounter], histories: Sequence[History]) -> Encoded:
+        encoded = Encoded(np.empty((len(encounters), self.bits // 8), np.uint8), [], [])
         for first in range(0, len(encounters), _CHUNK):
             chunk = slice(first, first + _CHUNK)
-            codes[chunk], vectors[chunk] = self._encode(encounters[chunk])
-        return codes, vectors
+            encoded.codes[chunk], forecasts = self._forward(encounters[chunk], histories[chunk])
+            for encounter, history, forecast in zip(encounters[chunk], histories[chunk], forecasts, strict=True):
+                own, terms = self.reader.read(encounter)
+                encoded.terms.append(terms)
+                if forecast is None:
+                    encoded.vectors.append(b"")
+                else:
+                    earlier = self.reader.read_history(history) if history.encounters else {}
+                    encoded.vectors.append(vector.pack(encounter, history, own, earlier, forecast))
+        return encoded
 
-    def query(self, encounter: Encounter) -> Query:
-        codes, vectors = self._encode([encounter])
-        return Query(encounter, self.features, codes[0], vectors[0], self.features.novelty(encounter))
+    def query(
+        self, encounter: Encounter, history: History | None = None, factors: Mapping[str, float] | None = None
+    ) -> Query:
+        """`factors` multiply the weights of the parts."""
+        return self.queries([encounter], [history], factors)[0]
 
-    def similarity(self, query: Query, vectors: Bytes, distances: NDArray[np.integer]) -> Floats:
-        """2 x rows, from 0 to 1 whatever the other rows are: the score of the leading places, and that of the rest."""
-        if isinstance(self.network, DefaultModel):
-            return similarities(query.vector, np.ascontiguousarray(vectors), self.network.constants, query.novelty)
-        return np.tile(1 - distances / self.bits, (2, 1)).astype(np.float32)
+    def queries(
+        self,
+        encounters: Sequence[Encounter],
+        histories: Sequence[History | None] = (),
+        factors: Mapping[str, float] | None = None,
+    ) -> list[Query]:
+        """Many at once, which is quicker, though a batch may change the last bits of the network's numbers."""
+        if factors and not isinstance(self.network, DefaultModel):
+            raise NearcaseError("invalid_input", "A gdhn model ranks by hash codes, and takes no weights", "weights")
+        histories, queries = histories or [None] * len(encounters), []
+        codes, forecasts = self._forward(encounters, [history or NO_HISTORY for history in histories])
+        for encounter, history, code, forecast in zip(encounters, histories, codes, forecasts, strict=True):
+            own = self.reader.read(encounter)[0]
+            diagnoses = Diagnoses.of(self.reader.codes(encounter, "diagnoses"), encounter.get("diagnoses_ranked", True))
+            query = Query(encounter, history, code, own, diagnoses, None)
+            queries.append(query if forecast is None else self._emphasised(query, forecast, factors or {}))
+        return queries
 
-    def shortlist(self, stored: int) -> int:
-        """How many rows to re-rank. A shorter code tells fewer rows apart, so it needs more."""
-        if not self.width:
-            return 100
-        return int(min(max(300, 3 * stored**0.5), 1_000) * max(1, default.BITS / self.bits))
+    def _emphasised(self, query: Query, forecast: bytes, factors: Mapping[str, float]) -> Query:
+        assert isinstance(self.network, DefaultModel)
+        encounter, history, settings = query.encounter, query.history or NO_HISTORY, self.network.score
+        earlier = self.reader.read_history(history) if history.encounters else {}
+        packed = np.frombuffer(vector.pack(encounter, history, query.facts, earlier, forecast), np.uint8)
+        shares, totals = fact_shares(query.facts | earlier, query.diagnoses, settings)
+        weights = reweighted(part_weights(encounter, query.history, totals, self.network.forecasts, settings), factors)
+        in_order = np.array([*(weights.get(part, 0.0) for part in PARTS), query.history is not None])
+        return query._replace(emphasis=Emphasis(packed, shares, weights, in_order))
 
-    def shared(self, query: Query, other: Encounter) -> list[str]:
-        return query.findings.shared_with(other)
+    def scores(self, query: Query, vectors: Bytes, starts: NDArray[np.int64], distances: NDArray[np.int64]) -> Numbers:
+        """For each stored vector, the parts and then the similarity. GDHN's is 1 less the share of bits that differ."""
+        if query.emphasis and isinstance(self.network, DefaultModel):
+            own, shares, _, weights = query.emphasis
+            return compare(own, shares, weights, self.network.record, vectors, starts)
+        scores = np.zeros((len(distances), SIMILARITY + 1))
+        scores[:, SIMILARITY] = 1 - distances / self.bits
+        return scores
 
     def unknown(self, encounter: Encounter) -> tuple[int, int]:
         """How many of the codes that the model reads it does not know, and how many there are."""
@@ -122,99 +156,48 @@ class Retriever:
         return len(self.features.unknown_codes(encounter)), listed
 
     def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        concepts = self.features.terminology.added.values()
+        terminology, network = self.features.terminology, self.network
         meta = {
             "settings": asdict(self.settings),
             "features": self.features.state(),
-            "concepts": sorted([c.code, c.parent, c.maps_to] for c in concepts if c.parent or c.maps_to),
-            "constants": self.network.constants.tolist() if isinstance(self.network, DefaultModel) else [],
+            "history_features": list(self.reader.earlier.shares.items()),
+            "facts": asdict(self.reader.settings),
+            "edition": terminology.edition,
+            "concepts": sorted(
+                [c.code, c.parent, c.maps_to] for c in terminology.added.values() if c.parent or c.maps_to
+            ),
+            "network": network.state() if isinstance(network, DefaultModel) else {"width": len(network.bias)},
             "close": self.close,
             "curve": self.curve,
             "notices": self.notices,
         }
-        return meta, dict(self.network.state_dict())
+        return meta, dict(network.state_dict())
 
     @classmethod
     def from_state(cls, meta: dict[str, Any], tensors: dict[str, Tensor]) -> "Retriever":
         settings = RetrieverSettings(**meta["settings"] | {"ignore_labels": tuple(meta["settings"]["ignore_labels"])})
-        terminology = Terminology(Concept(code, None, parent, to) for code, parent, to in meta["concepts"])
-        features = Features.from_state(meta["features"], settings.labels, terminology)
+        concepts = (Concept(code, None, parent, to) for code, parent, to in meta["concepts"])
+        features = Features.from_state(meta["features"], settings.labels, Terminology(concepts, meta["edition"]))
+        earlier = HistoryFeatures(dict(meta["history_features"]), features)
         network = (
-            gdhn.PatientEncoder(features.size, settings.code_length, len(tensors["bias"]))
+            gdhn.PatientEncoder(features.size, settings.code_length, **meta["network"])
             if settings.method == "gdhn"
-            else DefaultModel.shaped(features, tensors, meta["constants"])
+            else DefaultModel.from_state(meta["network"], features, earlier, settings.code_length)
         )
         network.load_state_dict(tensors)
-        retriever = cls(settings, features, network)
+        retriever = cls(settings, FactReader(features, earlier, FactSettings(**meta["facts"])), network)
         retriever.close, retriever.curve, retriever.notices = meta["close"], meta["curve"], meta["notices"]
         return retriever
 
-    def _encode(self, encounters: Sequence[Encounter]) -> tuple[Bytes, Bytes]:
-        x = self.features.bags(encounters)
+    def _forward(
+        self, encounters: Sequence[Encounter], histories: Sequence[History]
+    ) -> tuple[Bytes, Sequence[bytes | None]]:
+        """The packed hash codes, and the forecasts, of which GDHN has none."""
+        forecasts: Sequence[bytes | None] = [None] * len(encounters)
         with torch.inference_mode():
             if isinstance(self.network, DefaultModel):
-                signs, vectors = self.network.forward(x, encounters)
+                given, forecasts = self.network.read(encounters, histories)
+                signs = self.network.hasher(given)
             else:
-                signs, vectors = self.network.forward(x), np.empty((len(encounters), 0), np.uint8)
-        return np.packbits(signs.cpu().numpy() > 0, axis=1), vectors
-
-
-def prepare(
-    train: Sequence[Record], validation: Sequence[Record], terminology: Terminology, settings: RetrieverSettings
-) -> tuple[Features, Examples]:
-    """The features, fitted on `train` alone, and both parts as any encoder learns from them."""
-    records = [*train, *validation]
-    labels = list(map(settings.labeller(terminology), records))
-    if (labelled := sum(map(bool, labels[: len(train)]))) < MIN_LABELLED or not validation:
-        detail = f"Only {labelled} of {len(train)} training encounters have {settings.labels}."
-        need = f"It takes {MIN_LABELLED}, and other patients to validate on."
-        raise NearcaseError("cannot_train", f"{detail} {need} Load more, or choose other --labels.")
-    features = Features.fit(train, settings.labels, terminology)
-    examples = Examples(features.bags(records), labels, len(train), features.size)
-    if not examples.inputs.ends[len(train)]:
-        raise NearcaseError("cannot_train", "The patients have no age, and no two share a sex, code or observation.")
-    return features, examples
-
-
-def train_retriever(
-    train: Sequence[Record],
-    validation: Sequence[Record],
-    terminology: Terminology,
-    settings: RetrieverSettings,
-    progress: Progress = silent,
-    device: str = "cpu",
-    recipe: Recipe | None = None,
-) -> Retriever:
-    """No patient may be in both parts. The model comes back on the CPU."""
-    seed, bits = settings.seed % 2**63, settings.code_length
-    train, validation = _sample(train, MAX_ROWS, seed), _sample(validation, MAX_ROWS // 10, seed)
-    records = [*train, *validation]
-    progress("Reading the encounters", 0.0)
-    features, examples = prepare(train, validation, terminology, settings)
-    progress("Reading the encounters", 1.0)
-    network, curve = (
-        gdhn.train_gdhn(examples, bits, seed, progress, device)
-        if settings.method == "gdhn"
-        else train_default(records, features, examples, bits, recipe or Recipe(), seed, progress, device)
-    )
-    retriever = Retriever(settings, features, network).to("cpu")
-    retriever.curve, retriever.notices = curve, too_fine(records, examples.labels)
-    retriever.close = _close(retriever, _sample(train, 20_000, seed), _sample(validation, 1_000, seed))
-    return retriever
-
-
-def _sample(records: Sequence[Record], most: int, seed: int) -> Sequence[Record]:
-    if len(records) <= most:
-        return records
-    return [records[row] for row in np.random.default_rng(seed).choice(len(records), most, replace=False)]
-
-
-def _close(retriever: Retriever, stored: Sequence[Record], validation: Sequence[Record]) -> float:
-    """The likeness that the best match reaches for all but `FAR` of the validation queries."""
-    codes, vectors = retriever.encode(stored)
-    best = []
-    for query in map(retriever.query, validation):
-        distances = np.bitwise_count(codes ^ query.code).sum(1)
-        near = np.argsort(distances, kind="stable")[: retriever.shortlist(len(stored))]
-        best.append(retriever.similarity(query, vectors[near], distances[near])[1].max())
-    return float(np.quantile(best, FAR, method="lower"))
+                signs = self.network(self.features.bags(encounters))
+        return np.packbits(signs.cpu().numpy() > 0, axis=1), forecasts

@@ -10,7 +10,7 @@ from app.store import attaching, cluster
 from app.store.opening import open_store
 from index.postgres import shard_writing
 from index.postgres.shards import ShardSnapshot
-from index.rows import Rows
+from index.rows import Rows, offsets
 
 if not shutil.which("nvidia-smi"):
     os.environ["TRITON_INTERPRET"] = "1"
@@ -25,27 +25,34 @@ def _make_rows(count, code_bytes=16, seed=0, first_id=0, width=12, noise=0.1):
     values[rng.random(values.shape) < 0.1] = np.nan
     terms = rng.integers([0, 10, 100, 100], [2, 15, 150, 3000], (count, 4))
     present = rng.random(terms.shape) < 0.8
+    sizes = rng.integers(0, width + 1, count)
     return Rows(
         ids=first_id + rng.permutation(count),
         ties=rng.integers(-(2**63), 2**63, count),
         groups=rng.integers(0, count // 3 + 1, count),
         codes=np.packbits(bits, axis=1),
-        vectors=rng.integers(0, 256, (count, width), np.uint8),
+        vectors=rng.integers(0, 256, sizes.sum(), np.uint8),
+        vector_sizes=sizes,
         values=values,
         terms=terms[present],
-        offsets=np.concatenate([[0], present.sum(axis=1).cumsum()]),
+        term_counts=present.sum(axis=1),
     )
 
 
 def _passing(rows, where):
-    owners = np.repeat(np.arange(len(rows)), np.diff(rows.offsets))
+    owners = np.repeat(np.arange(len(rows)), rows.term_counts)
 
     def has(terms):
-        return np.bincount(owners[np.isin(rows.terms, np.array(terms, np.int64))], minlength=len(rows)) > 0
+        found = np.isin(rows.terms, np.array([term for term in terms if isinstance(term, int)], np.int64))
+        for low, high in (term for term in terms if isinstance(term, tuple)):
+            found |= (low <= rows.terms) & (rows.terms <= high)
+        return np.bincount(owners[found], minlength=len(rows)) > 0
 
     passing = ~has(where.none_of)
     for terms in where.any_of:
         passing &= has(terms)
+    for weights, needed in where.quorums:
+        passing &= sum(weight * has([term]) for term, weight in weights.items()) >= needed
     for column, low, high in where.ranges:
         passing &= (low <= rows.values[:, column]) & (rows.values[:, column] <= high)
     if where.not_group is not None:
@@ -62,7 +69,10 @@ def _check(index, rows, bits, n, where):
     np.testing.assert_array_equal(hits.distances, distances[first])
     np.testing.assert_array_equal(hits.ids, rows.ids[first])
     np.testing.assert_array_equal(hits.groups, rows.groups[first])
-    np.testing.assert_array_equal(hits.vectors, rows.vectors[first])
+    np.testing.assert_array_equal(hits.sizes, rows.vector_sizes[first])
+    found, stored = hits.vectors.tobytes(), rows.vectors.tobytes()
+    for start, own, size in zip(hits.starts, offsets(rows.vector_sizes)[first], hits.sizes, strict=True):
+        assert found[start : start + size] == stored[own : own + size]
     return hits
 
 

@@ -8,16 +8,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from index.kernels.mask import Where
 from index.postgres.shards import ShardSnapshot
 from index.rows import concatenate
 from index.search import Index
-from index.shortlist import shortlist
 from index.snapshot import Snapshot, write_snapshot
+from index.where import Quorum, Where
 
 NO_IDS = np.empty(0, np.int64)
 
-terms = st.lists(st.sampled_from([0, 1, 10, 11, 12, -5, 2**63 - 1]) | st.integers(100, 160), max_size=6).map(tuple)
+term = st.sampled_from([0, 1, 10, 11, 12, -5, 2**63 - 1]) | st.integers(100, 160)
+terms = st.lists(term | st.tuples(st.integers(-3, 200), st.integers(-3, 3500)), max_size=6).map(tuple)
+quorums = st.builds(Quorum, st.dictionaries(term, st.integers(1, 70), max_size=8), st.integers(1, 64))
 ages = st.integers(-5, 95).map(float) | st.sampled_from([-np.inf, np.inf, np.nan])
 starts = st.floats(0.9e9, 2.1e9)
 filters = st.just(Where()) | st.builds(
@@ -26,6 +27,7 @@ filters = st.just(Where()) | st.builds(
     none_of=terms,
     ranges=st.lists(st.tuples(st.just(0), ages, ages) | st.tuples(st.just(1), starts, starts), max_size=2).map(tuple),
     not_group=st.none() | st.integers(0, 3),
+    quorums=st.lists(quorums, max_size=1).map(tuple),
 )
 
 
@@ -74,6 +76,8 @@ def test_search_agrees_with_the_reference(stored, make_rows, check, bits, data, 
         Where(any_of=((0,), (10, 11, 120)), ranges=((0, 20, 60),), not_group=1),
         Where(any_of=(tuple(range(150, 2500)),), none_of=(1, 101)),
         Where(ranges=((0, 40, 40),)),
+        Where(any_of=(((12, 130),),), none_of=((1000, 2000), 0)),
+        Where(quorums=(Quorum({0: 10, 10: 15, 11: 15, 120: 25, 121: 64}, 25), Quorum({0: 64, 122: 64}, 64))),
         Where(ranges=((0, -np.inf, np.inf), (1, 1.5e9, np.inf))),
     ],
 )
@@ -125,7 +129,7 @@ def test_own_group_is_left_out_even_when_it_fills_the_nearest_blocks(index_of, m
 
 def test_rows_need_no_vectors_values_or_terms(index_of, make_rows, check):
     rows = make_rows(600, width=0)
-    rows = replace(rows, values=rows.values[:, :0], terms=NO_IDS, offsets=np.zeros(601, np.int64))
+    rows = replace(rows, values=rows.values[:, :0], terms=NO_IDS, term_counts=np.zeros(600, np.int64))
     assert len(check(index_of(rows), rows, rows.codes[0], 50, Where(none_of=(1,)))) == 50
 
 
@@ -188,12 +192,20 @@ def test_shortlist_widens_past_a_group_with_many_near_rows(make_rows):
     rows = make_rows(5000)
     rows.codes[:2000], rows.groups[:2000] = rows.codes[0], -1
     index = Index.of(rows)
-    hits = shortlist(index, rows.codes[0], 300, 10, Where())
+    hits = index.near(rows.codes[0], Where()).shortlist(300, 10)
     assert len(hits) == 2400
     assert len(set(hits.groups)) >= 10
-    assert len(shortlist(index, rows.codes[0], 300, 1, Where())) == 300
-    assert len(shortlist(index, rows.codes[0], 300, 5000, Where())) == 5000
-    assert len(shortlist(index, rows.codes[0], 300, 10, Where(any_of=((),)))) == 0
+    assert len(index.near(rows.codes[0], Where()).shortlist(300, 1)) == 300
+    assert len(index.near(rows.codes[0], Where()).shortlist(300, 5000)) == 5000
+    assert len(index.near(rows.codes[0], Where(any_of=((),))).shortlist(300, 10)) == 0
+
+
+@given(first=filters, more=filters.map(lambda where: where._replace(not_group=None)))
+def test_a_narrowed_search_is_the_search_with_both_filters(make_rows, first, more):
+    rows = make_rows(1500)
+    index = Index.of(rows).apply(make_rows(200, seed=1, first_id=1500), rows.ids[:50])
+    narrowed = index.near(rows.codes[0], first).narrowed(more).first(100)
+    assert narrowed.ids.tolist() == index.search(rows.codes[0], 100, first & more).ids.tolist()
 
 
 def test_arguments_of_the_wrong_shape_are_refused(make_rows):
@@ -207,7 +219,7 @@ def test_arguments_of_the_wrong_shape_are_refused(make_rows):
         index.apply(make_rows(1, 8), NO_IDS)
     with pytest.raises(ValueError, match="one entry for each row"):
         replace(rows, ties=rows.ties[1:])
-    with pytest.raises(ValueError, match="offsets"):
+    with pytest.raises(ValueError, match="lengths"):
         replace(rows, terms=rows.terms[1:])
 
 

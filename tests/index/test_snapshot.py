@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 
 from index import clustering
-from index.kernels.mask import Where
 from index.kernels.scan_cpu import make_plan
 from index.query import prepare
 from index.rows import concatenate
 from index.search import Index
 from index.snapshot import DamagedSnapshot, Snapshot, write_snapshot
+from index.where import Where
 
 FILES = ["manifest", "arrays", "codes.faiss"]
 
@@ -113,7 +113,7 @@ def test_a_row_takes_at_most_400_bytes(tmp_path, make_rows):
     count = 30_000
     terms = np.random.default_rng(0).integers(0, [2, 10, 50, 50, 200, 200, 1000, 1000, 5000, count], (count, 10))
     terms += np.arange(10) << 32
-    rows = replace(make_rows(count, width=240), terms=terms.ravel(), offsets=np.arange(count + 1) * 10)
+    rows = replace(make_rows(count, width=480), terms=terms.ravel(), term_counts=np.full(count, 10))
     write_snapshot(tmp_path / "one", [rows])
     assert sum(path.stat().st_size for path in (tmp_path / "one").iterdir()) <= 400 * count
 
@@ -125,7 +125,7 @@ def test_clustering_lets_most_blocks_be_skipped(tmp_path, make_rows, check, monk
     write_snapshot(tmp_path / "one", [rows])
     snapshot = Snapshot.open(tmp_path / "one")
     reach = check(Index(snapshot), rows, rows.codes[0], 200, Where()).distances[-1]
-    floors = make_plan(snapshot.blocks, prepare(rows.codes[0], Where(), rows.widths).words)[1, : len(rows) // 512]
+    floors = make_plan(snapshot.blocks, prepare(rows.codes[0], rows.widths[0]).words)[1, : len(rows) // 512]
     assert (floors <= reach).mean() < 0.5
 
 

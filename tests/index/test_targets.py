@@ -21,7 +21,7 @@ for kernel in (scan_cpu._fill_plan, selection._select):
     print(kernel.inspect_asm(kernel.signatures[0]))
 """
 SEARCH = """
-from index.kernels.mask import Where
+from index.where import Where
 from index.search import Index
 from tests.index.conftest import _check as check, _make_rows as make_rows
 for size in (2, 8, 16, 32):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ehr.terminology.trees import Terminology
-from model.baselines import frequency, history_and_frequency, tfidf_neighbors
+from model.baselines import TfIdf, frequency, history_and_frequency
 from model.metrics import (
     PredictionTruth,
     RetrievalTruth,
@@ -29,6 +29,12 @@ def test_retrieval_metrics_match_their_definitions(stored, own, random):
 
     best = dcg(sorted(order, key=lambda row: -jaccard(own, stored[row])))
     assert found["ndcg@10"].mean() == (pytest.approx(dcg(order) / best) if best else None)
+    if not any(stored):  # a store with no labels or diagnoses has no such figures
+        assert found["diagnosis_overlap@10"].mean() is found["map@10"].mean() is None
+        return
+    top = np.array([[label in stored[row] for label in "abcd"] for row in order[:10]])
+    fair_error = ((top.mean(0) - [label in own for label in "abcd"]) ** 2 - top.var(0) / max(len(top) - 1, 1)).sum()
+    assert found["drug_skill@10"].weights[0] - found["drug_skill@10"].parts[0] == pytest.approx(fair_error, abs=1e-6)
     assert found["diagnosis_overlap@10"].mean() == pytest.approx(np.mean([jaccard(own, stored[r]) for r in order[:10]]))
     assert found["cohort_skill@50"].parts[0] == pytest.approx(0, abs=1e-6)  # the cohort is everyone
     places = [place for place, row in enumerate(order[:10], 1) if own & stored[row] or not own | stored[row]]
@@ -65,7 +71,7 @@ def test_the_interval_resamples_patients_and_not_their_queries():
 def test_tfidf_gives_a_patient_one_place_and_fills_the_list():
     stored = [{"patient_id": "often", "diagnoses": ["icd10cm:I50.9"]}] * 2_000
     stored += [{"patient_id": f"p{number}", "diagnoses": [f"local:{number % 4}"]} for number in range(9_000)]
-    (rows,) = tfidf_neighbors(stored, [{"diagnoses": ["icd10cm:I50.1"]}], 10, TERMS)
+    (rows,) = TfIdf(stored, TERMS).neighbors([{"diagnoses": ["icd10cm:I50.1"]}], 10)
     assert rows[0] < 2_000 and len({stored[row]["patient_id"] for row in rows}) == 10
     assert rows[1:] != sorted(rows[1:])  # ties are not broken by the order of rows
 
@@ -76,7 +82,7 @@ def test_tfidf_is_blind_to_the_labels_and_reads_measurements():
         for n in range(10)
     ]
     queries = [{"diagnoses": [f"local:{n}"], "observations": {"x": {"value": 9, "unit": "g"}}} for n in (0, 1)]
-    first, second = tfidf_neighbors(stored, queries, 3, TERMS, "diagnoses")
+    first, second = TfIdf(stored, TERMS, "diagnoses").neighbors(queries, 3)
     assert first == second == [9, 8, 7]
 
 

@@ -54,10 +54,12 @@ def test_with_no_files_it_repeats_the_scores_of_training(model, records):
             assert again["scores"][task][metric]["model"] == pytest.approx(own["model"], abs=1e-6)
 
 
-def test_it_agrees_with_the_outside_scorer(shared):
+def test_it_agrees_with_the_outside_scorers(shared, monkeypatch):
     scorer = runpy.run_path(str(shared / "tools/score.py"))
     stored, others = (scorer["read"](shared / f"data/diabetes130/{name}.jsonl.gz") for name in ("train", "test"))
     stored, others = stored[:1_200], others[:250]
+    for record in stored + others:  # the scorer knows no drug classes
+        record["medications"] = [code.replace("drug:", "local:") for code in record.get("medications", [])]
     model = train(stored, TERMS, RetrieverSettings())
     index = index_of(model.retriever, stored)
 
@@ -68,6 +70,11 @@ def test_it_agrees_with_the_outside_scorer(shared):
         return {"neighbors": [stored[row] for row in ranking.ids]}
 
     evaluation = evaluate(model, stored, others, TERMS)
+    monkeypatch.syspath_prepend(shared / "tools")
+    alike = runpy.run_path(str(shared / "tools/likeness.py"))["score"](stored, others, post, brief=False, history=False)
+    for metric, own in evaluation["retrieval"]["metrics"].items():
+        if metric in alike["service"]:  # the results' tails differ a little, since ours are of normal scores
+            assert own["model"] == pytest.approx(alike["service"][metric], abs=0.03 if "abnormal" in metric else 1e-3)
     for task, scored, names in (
         ("retrieval", "score_retrieve", {"baseline": "tfidf"}),
         ("prediction", "score_predict", {"baseline": "history", "frequency": "frequency"}),
@@ -123,7 +130,7 @@ def test_with_no_signal_the_report_says_no_better_and_no_outcome_is_informative(
         drawn = rng.sample([record.get(field, []) for record in records], len(records))
         records = [record | {field: value} for record, value in zip(records, drawn, strict=True)]
     card = train(records, TERMS, RetrieverSettings()).card
-    assert "Retrieval is no better than TF-IDF" in card["verdict"]
+    assert "Its picture of treatment is no better than TF-IDF" in card["verdict"]
     assert "Prediction is no better than" in card["verdict"]
     assert card["informative"] and not any(card["informative"].values())
 

@@ -14,9 +14,9 @@ from app.service import Service
 from benchmarks.trials import machine
 from benchmarks.trials.rig import Rig
 from ehr.errors import NearcaseError
-from index.kernels.mask import Where
 from index.postgres import shard_writing
 from index.query import prepare
+from index.where import Where
 from tests.support.site import Site, copy_of
 
 pytestmark = pytest.mark.parametrize("settings", ["postgres"], indirect=True)

@@ -61,9 +61,9 @@ def test_half_a_model_answers_its_own_question_and_says_why_not_the_other(empty,
     empty.load(records)
     queries = {"/retrieve": {"encounter": records[0]}, "/predict": {"history": records[:1]}}
     single = list({record["patient_id"]: record for record in records}.values())
-    untreated = [{**record, "medications": []} for record in records]
+    untreated = [{**record, "procedures": []} for record in records]
     for some, refused, code in [(single, "/predict", "no_predictor"), (untreated, "/retrieve", "no_model")]:
-        empty.activate(train_on(some))
+        empty.activate(train_on(some, labels="procedures" if some is untreated else "medications"))
         empty.store(records[0])
         for path, body in queries.items():
             reply = empty.http.post(path, json=body)

@@ -1,6 +1,7 @@
 from collections import Counter
 from statistics import mean
 
+import numpy as np
 import pytest
 from scipy import stats
 
@@ -17,7 +18,7 @@ def test_neighbors_are_distinct_patients_best_first_and_never_the_query_s_own(si
     assert own["patient_id"] not in patients
     assert similarities == sorted(similarities, reverse=True)
     assert 0 <= similarities[-1] < similarities[0] <= 1
-    assert answer == site.retrieve(own, k=100)
+    assert answer == site.http.post("/retrieve", json={"history": [own], "k": 100}).json()
     assert all(neighbor["encounter"] in records for neighbor in answer["neighbors"])
 
 
@@ -32,12 +33,12 @@ def test_the_first_places_do_not_depend_on_k_or_cohort(site, records):
     assert site.found(query, k=3, cohort=0) == full[:3]
     assert site.found(query, k=100, cohort=1000) == full
     assert site.retrieve(query, cohort=0)["cohort"] is None
-    assert site.retrieve(query, cohort=200)["cohort"]["size"] == 200
-    assert site.retrieve(query, cohort=1000)["cohort"]["size"] == 250
+    assert site.retrieve({"age": 60}, cohort=200)["cohort"]["size"] == 200
+    assert site.retrieve({"age": 60}, cohort=1000)["cohort"]["size"] == 250
 
 
 def test_the_cohort_is_what_its_records_say(site, records):
-    answer = site.retrieve(anonymous(records[9]), k=40, cohort=40)
+    answer = site.retrieve({"age": 70, "diagnoses": ["icd10cm:I10"]}, k=40, cohort=40)
     nearest = [neighbor["encounter"] for neighbor in answer["neighbors"]]
 
     def classes(some):
@@ -57,7 +58,8 @@ def test_the_cohort_is_what_its_records_say(site, records):
         )
         assert (item["n"], item["mean"], item["overall"]) == pytest.approx((len(near), mean(near), mean(every)))
         if item["kind"] == "mean":
-            assert item["interval"] == pytest.approx(stats.ttest_1samp(near, 0).confidence_interval())
+            margin = stats.ttest_1samp(near, 0).confidence_interval().high / mean(near) - 1
+            assert np.log(item["interval"]) == pytest.approx(np.log(mean(near)) + np.array([-margin, margin]))
 
 
 @pytest.mark.parametrize(("count", "n"), [(0, 1), (0, 50), (41, 50), (50, 50)])
@@ -90,8 +92,9 @@ def test_filters(site):
         ({"sex": ["male", "other"]}, "bc"),
         ({"age": {"min": 60, "max": 80}}, "ab"),
         ({"age": {"min": 0, "max": None}}, "abc"),
-        ({"start": {"max": "2020-01-31"}}, "ab"),
-        ({"start": {"min": "2020-02-01"}}, "c"),
+        ({"start": {"max": "2020-01-31"}}, "abc"),
+        ({"start": {"min": "2020-02-01"}}, ""),
+        ({"start": {"min": "2020-02-01T00:00"}}, "c"),
         ({"start": {"min": "2020-01-01", "max": "2020-01-01"}}, "a"),
         ({"tags": {"arm": ["a", "d", "z"]}}, "ad"),
         ({"tags": {"arm": "A"}}, ""),
@@ -105,7 +108,7 @@ def test_filters(site):
         ({"procedures": {"all": ["cpt:93306"]}}, "d"),
     ]:
         within = {**wanted, "tags": {"trial": ["yes"], **wanted.get("tags", {})}}
-        answer = site.retrieve({"age": 60, "diagnoses": ["icd10cm:I10"]}, filter=within)
+        answer = site.retrieve({"age": 60}, filter=within)
         assert "".join(sorted(n["patient_id"] for n in answer["neighbors"])) == expected, wanted
         assert answer["cohort"]["size"] == len(expected)
 
@@ -171,4 +174,5 @@ def test_bad_queries(site):
 def test_an_emptied_store_answers_with_nobody(empty, model):
     empty.activate(model)
     answer = empty.retrieve({"age": 60})
-    assert (answer["neighbors"], answer["cohort"]) == ([], {"size": 0, "medications": [], "outcomes": []})
+    assert answer["neighbors"] == answer["cohort"]["medications"] == answer["cohort"]["outcomes"] == []
+    assert answer["cohort"]["makeup"]["age"] == {"n": 0, "median": None, "quartiles": None}

@@ -8,7 +8,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.indexing.encoding import encode
 from ehr.errors import NearcaseError
+from ehr.history import histories_among
 from ehr.terminology.trees import Terminology
 from model import file
 from model.file import from_bytes, named, to_bytes
@@ -29,7 +31,8 @@ def refusal(data):
 def test_a_model_comes_back_the_same(model, data, records):
     again = from_bytes(bytes(data))
     assert (again.id, again.card) == (model.id, model.card) and to_bytes(again) == data
-    assert (again.retriever.encode(records)[0] == model.retriever.encode(records)[0]).all()
+    histories = histories_among(records)
+    assert encode(again.retriever, records, histories) == encode(model.retriever, records, histories)
     question = records[:1], 10, None, Terminology()
     assert again.predictor.predict(*question) == model.predictor.predict(*question)
 

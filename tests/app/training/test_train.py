@@ -42,7 +42,7 @@ def test_the_card_has_the_short_form(model, records):
     card = model.card
     assert re.fullmatch("m-[0-9a-f]{8}", model.id) and not card["skipped"]
     assert sum(part["encounters"] for part in card["data"].values()) == len(records)
-    assert set(card["informative"]) == {"died", "length_of_stay_days", "readmitted_30d"}
+    assert set(card["informative"]) >= {"died", "length_of_stay_days", "readmitted_30d"}
     for task, metric in (("retrieval", "ndcg@10"), ("prediction", "recall@10")):
         own = card["scores"][task][metric]
         assert own["interval"][0] < own["model"] < own["interval"][1] and 0 < own["baseline"] < 1
@@ -66,14 +66,16 @@ def test_training_needs_no_network(monkeypatch):
 def test_with_no_return_visit_only_the_retriever_is_trained():
     model = train([patient[0] for patient in by_patient(generate(80))], TERMS, RetrieverSettings())
     assert model.retriever and not model.predictor and "two encounters" in model.card["skipped"]["predictor"]
-    assert list(model.card["scores"]) == ["retrieval"] and not any(model.card["informative"].values())
+    assert list(model.card["scores"]) == ["retrieval", "brief_retrieval"] and not any(
+        model.card["informative"].values()
+    )
     assert "cannot be compared" in model.card["verdict"]
 
 
-def test_with_no_drugs_only_the_predictor_is_trained_and_a_date_sets_the_test():
-    records, day = [record | {"medications": []} for record in generate(100)], "2022-06-01"
-    model = train(records, TERMS, RetrieverSettings(), date.fromisoformat(day))
-    assert model.predictor and not model.retriever and "medications" in model.card["skipped"]["retriever"]
+def test_with_no_labels_only_the_predictor_is_trained_and_a_date_sets_the_test():
+    records, day = generate(100), "2022-06-01"
+    model = train(records, TERMS, RetrieverSettings(labels="procedures"), date.fromisoformat(day))
+    assert model.predictor and not model.retriever and "procedures" in model.card["skipped"]["retriever"]
     late = [patient for patient in by_patient(records) if patient[-1]["start"] > day]
     assert model.card["data"]["held_out"] == {"patients": len(late), "encounters": len(flat(late))}
 
