@@ -98,8 +98,9 @@ def _patient(database: Database, serving: ServingState, request: RetrieveQuery, 
     event.patients = sorted({encounter["patient_id"] for encounter in encounters if "patient_id" in encounter})
     if len(event.patients) > 1:
         raise NearcaseError("invalid_input", "A history is one patient's, and this has several patient ids", given)
-    history = None if given == "encounter" else histories(encounters)[place]
-    return Patient(encounters[place], history, encounters, warnings)
+    history = histories(encounters)[place]
+    is_known = history.encounters or given not in ("encounter", "bundle")  # these two may just have left it out
+    return Patient(encounters[place], history if is_known else None, encounters, warnings)
 
 
 def _has_stored_code(encounter: Encounter, retriever: Retriever, serving: ServingState) -> bool:

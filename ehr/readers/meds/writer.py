@@ -11,8 +11,8 @@ from typing import Any
 
 import orjson
 import polars as pl
-import pyarrow as pa  # type: ignore[import-untyped]
-import pyarrow.parquet as pq  # type: ignore[import-untyped]
+import pyarrow as pa
+import pyarrow.parquet as pq
 from meds import schema as meds
 
 from ehr.errors import NearcaseError
