@@ -9,6 +9,7 @@ from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
+from app.api import examples
 from app.api.access import AdminCall, Call
 from app.api.guard import Guarded
 from app.indexing import background, reindex
@@ -71,7 +72,7 @@ class AuditSearch(AuditFilter, Paging):
 
 
 class PatientSearch(AuditFilter):
-    patient_id: Name = Field(examples=["p17"])
+    patient_id: Name = Field(examples=[examples.PATIENT])
 
 
 def _wanted(call: Call, query: AuditFilter) -> audit_search.Wanted:

@@ -1,4 +1,4 @@
-"""What the OpenAPI document must say that FastAPI cannot see: the problems, and the header that every key may send."""
+"""What the OpenAPI document must say that FastAPI cannot see: the problems, and a header that every key may send."""
 
 from http import HTTPStatus
 from typing import Any
@@ -16,6 +16,16 @@ _ACTING_USER = {
 }
 
 
+def _show_examples(operation: dict[str, Any]) -> None:
+    """Swagger UI fills in the form from examples that stand beside a schema, and not from those inside it."""
+    for parameter in operation.get("parameters", ()):
+        if listed := parameter["schema"].get("examples"):
+            parameter["example"] = listed[0]
+    for media in operation.get("requestBody", {}).get("content", {}).values():
+        if listed := media["schema"].get("examples"):
+            media["examples"] = {f"Example {number}": {"value": value} for number, value in enumerate(listed, 1)}
+
+
 def document_of(app: FastAPI) -> dict[str, Any]:
     document = FastAPI.openapi(app)
     schemas = document["components"]["schemas"]
@@ -25,6 +35,7 @@ def document_of(app: FastAPI) -> dict[str, Any]:
     content = {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}}
     for path, operations in document["paths"].items():
         for operation in operations.values():
+            _show_examples(operation)
             statuses = [503] if path == "/readyz" else []
             if "security" in operation:
                 operation.setdefault("parameters", []).append(_ACTING_USER)

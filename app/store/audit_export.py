@@ -9,14 +9,16 @@ from app.store.audit_search import AuditItem, parts_in
 
 FIELDS = ("id", "at", "actor", "acting_user", "client", "action", "target", "outcome", "model", "request_id")
 _CHUNK = 1 << 16
-_FORMULA = re.compile(r"['\t\r\n]|\s*[-=+@\uff1d\uff0b\uff0d\uff20]")  # with the signs' full-width forms
+_FORMULA = re.compile(r"(?!-[0-9]+\Z)(['\t\r\n]|\s*[-=+@\uff1d\uff0b\uff0d\uff20])")  # with full-width signs
 
 
 def as_text(value: object) -> object:
     """A spreadsheet would run a cell that starts with one of these signs as a formula. An apostrophe prevents that.
 
-    >>> [as_text(value) for value in ("=1+1", " -2", "a=b", "'x", -2)]
-    ["'=1+1", "' -2", 'a=b', "''x", -2]
+    A negative whole number, as an OMOP id may be, is no formula, and stays as it is.
+
+    >>> [as_text(value) for value in ("=1+1", " -2", "a=b", "'x", "-2")]
+    ["'=1+1", "' -2", 'a=b', "''x", '-2']
     """
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
