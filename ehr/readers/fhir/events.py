@@ -18,6 +18,7 @@ _VOID = {"entered-in-error", "cancelled", "planned", "draft", "not-done", "not-t
 # Epic files nursing goals, genetic markers and the like as Conditions, under categories of its own.
 _NO_DIAGNOSES = ("care-plan-problem", "genomics", "dental-finding")
 _PROBLEMS = ("problem-list-item", "health-concern", "problem")
+_HISTORIES = ("medical history", "surgical history")
 _TIMES = (
     "effectiveDateTime", "effectiveInstant", "effectivePeriod", "performedDateTime", "performedPeriod", "authoredOn",
     "dateAsserted", "issued", "recordedDate", "onsetDateTime", "onsetPeriod",
@@ -43,6 +44,11 @@ def void_cause(resource: Resource) -> str | None:
         return f"{kind} resources with a modifier extension"
     if kind == "Condition" and in_category(resource, *_NO_DIAGNOSES):
         return "Conditions that are care-plan headings or other notes, and no diagnoses"
+    # Epic attaches what a patient tells of their past to the encounter at which they told it.
+    if kind in ("Condition", "Procedure") and not in_category(resource, *_PROBLEMS):
+        names = (label(category) or "" for category in resource.get("category", ()))
+        if in_category(resource, "medical-history") or any(name.lower() in _HISTORIES for name in names):
+            return "entries of a past medical or surgical history"
     if any(it.get("reference") != resource.get("subject", {}).get("reference") for it in resource.get("focus", ())):
         return "Observations of something other than the patient, such as a fetus"
     return (
@@ -82,7 +88,7 @@ def _condition_role(condition: Resource, placed: bool) -> tuple[Role, str | None
             return "unfiled", None
         return ("resolved", until) if until and has_code(status, "active") else ("problem", None)
     abated = until if stated else any(map(condition.get, _ABATEMENTS))
-    if abated or has_code(status, "inactive", "remission", "resolved") or in_category(condition, "medical-history"):
+    if abated or has_code(status, "inactive", "remission", "resolved"):
         return "resolved", until
     if in_category(condition, *_PROBLEMS):
         return "problem", None

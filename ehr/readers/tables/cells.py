@@ -52,7 +52,9 @@ class Birth(NamedTuple):
 
 
 def _number(text: str, style: Style) -> int | float | None:
-    return number(text, style.mark or ("." if style.mark == "" and "," not in text else None))
+    # A workbook's typed number never ends in a zero after its point, so 8.000 was written as text.
+    plain = style.mark == "" and "," not in text and not (style.workbook and text.endswith("0"))
+    return number(text, style.mark or ("." if plain else None))
 
 
 def _identifier(text: str, column: Column, style: Style) -> str:
@@ -81,6 +83,8 @@ def _band(text: str) -> int | float | None:
 
 def _amount(text: str, column: Column, style: Style) -> int | float:
     if (value := _number(text, style)) is not None:
+        if column.role == "sequence" and (value != int(value) or abs(value) >= 2**63):
+            raise BadValue(text, "is not a whole number")
         return int(value) if column.role in ("sequence", "rank") and value == int(value) else value
     if (column.banded or column.role == "age") and (value := _band(text[:60].casefold())) is not None:
         return value
@@ -137,7 +141,7 @@ def _flag(text: str, present: set[str]) -> bool:
 
 
 def _sex(text: str) -> str:
-    if sex := _SEXES.get(text.casefold()):
+    if sex := _SEXES.get(text.casefold().rstrip(".")):
         return sex
     raise BadValue(text, "is not female, male, other or unknown: translate it under `values` in a mapping")
 

@@ -71,7 +71,8 @@ def units_row(sheet: Sheet, id_places: Sequence[int]) -> tuple[int, Sequence[str
     """The first row, if it holds the columns' units."""
     for line, cells in islice(sheet.rows(None), 1):
         named = any(cells[place].strip() for place in id_places)
-        if not named and any(map(is_unit, cells)) and not any(cell.strip().isdigit() for cell in cells):
+        units = [cell for cell in cells if is_unit(cell) or cell.strip().casefold() in ("years", "yrs", "-")]
+        if not named and units and not any(cell.strip().isdigit() for cell in cells):
             return line, cells
     return None
 
@@ -82,7 +83,8 @@ def data_rows(sheet: Sheet, id_places: Sequence[int], reading: Reading | None) -
     for line, cells in sheet.rows(reading):
         if units and line == units[0]:
             continue
-        if not _TOTALS.fullmatch(cells[0]):
+        # In a row that has its ids, "Total" is a value, such as the kind of a resection.
+        if not _TOTALS.fullmatch(cells[0]) or (0 not in id_places and any(cells[it].strip() for it in id_places)):
             yield line, cells
         elif reading:
             reading.summary.leave_out("rows of totals")
@@ -141,7 +143,7 @@ def bind(sheet: Sheet, layout: Layout, mapping: Mapping, reading: Reading, *, ma
         role: str = "observation" if column.role == "category" else column.role
         name, unit = _named(sheet.header[place], column, reading)
         if units and role == "observation" and not unit:
-            unit = normal_unit(units[place])
+            unit = normal_unit(units[place].strip(" -"))
         bound.append(
             Bound(place, role, name, unit, cell_reader(column, mapping, style, reading.terminology, asked=mapped))
         )

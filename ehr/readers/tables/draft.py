@@ -11,6 +11,7 @@ import orjson
 from ehr.errors import NearcaseError
 from ehr.readers.sheets import Sheet, column_key
 from ehr.readers.tables.columns import data_rows
+from ehr.readers.tables.evidence import NO_ID
 from ehr.readers.tables.guesses import Guess, guess_columns
 from ehr.readers.tables.headers import roles_of
 from ehr.readers.tables.mapping import Role
@@ -67,7 +68,8 @@ class _Draft:
     def keys(self, *roles: str) -> Counter[tuple[str, ...]]:
         """How often each combination of these columns' cells comes."""
         places, ids = self.places(*roles), self.places("patient_id", "encounter_id")
-        return Counter(tuple(row[it].strip() for it in places) for _, row in data_rows(self.sheet, ids, None))
+        rows = ((row[place].strip() for place in places) for _, row in data_rows(self.sheet, ids, None))
+        return Counter(tuple("" if cell.casefold() in NO_ID else cell for cell in cells) for cells in rows)
 
 
 def _by_header(sheet: Sheet, alone: bool) -> _Draft:
@@ -120,7 +122,11 @@ def _identify_encounters(draft: _Draft) -> None:
         draft.roles = ["ignore" if role in ("visit", "encounter_id") else role for role in draft.roles]
         draft.settings.append("number_rows = true  # No column seems to be the patient's id, so each row is a patient.")
     elif "encounter_id" not in draft.roles and not repeating:
-        apart = ("visit",) if "visit" in draft.roles else ("start", "sequence")
+        apart = ["visit"] if "visit" in draft.roles else ["start", "sequence"]
+        tried = [role if role in ("patient_id", "start", "sequence") else "ignore" for role in draft.roles]
+        if {"start", "sequence"} & set(tried):  # a column that cannot be read tells no rows apart
+            readable = {guess.column.role for guess in guess_columns([draft.sheet], tried)}
+            apart = [role for role in apart if role in (*readable, "visit")]
         if max(draft.keys("patient_id", *apart).values(), default=0) > 1:
             draft.roles = ["ignore" if role == "visit" else role for role in draft.roles]
             draft.settings.append("number_rows = true  # No column seems to tell a patient's encounters apart.")

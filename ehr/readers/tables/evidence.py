@@ -20,7 +20,8 @@ TRUTH = dict.fromkeys(("true", "yes", "y", "t", "checked", "wahr", "vrai", "ja",
 TRUTH |= dict.fromkeys(("false", "no", "n", "f", "unchecked", "falsch", "faux", "nein", "non"), False)
 MEASURED = re.compile(r"([<>≤≥]=?)?\s*([-+\u2212]?[\d.,](?:[\d.,' \xa0\u202f]*\d)?)\s*(.*)")
 _MISSING = {"", "na", "n/a", "n.a.", "nan", "nat", "null", "\\n", "<na>", "?", ".", "--", "\u2013", "\u2014"}
-_MISSING |= {"#n/a", "#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!"}
+_MISSING |= {"#n/a", "#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "inf", "-inf", "infinity", "-infinity"}
+NO_ID = {"", "na", "n/a", "nan", "null", "\\n", "#n/a", "?"}
 _SAMPLE = 2000  # cells
 _MOST_ANSWERS = 200  # a question with more different answers than this is free text
 _FULL_NAME = re.compile(r"[A-ZÀ-Þ][^\W\d]*[^\W\dA-Z](['-]\w+)?(,? [A-ZÀ-Þ][\w'.-]*){1,2}")
@@ -32,14 +33,16 @@ def holds_dates(column: Column) -> bool:
 
 def bare(cell: str, column: Column) -> str:
     """A cell without its padding, and without the marks that make a spreadsheet keep it as text."""
-    text = (cell if column.role in (*IDS, "tag") else unicodedata.normalize("NFKC", cell)).strip()
+    if column.role not in IDS and not cell.isascii():
+        cell = unicodedata.normalize("NFC" if column.role == "tag" else "NFKC", cell).replace("\xa0", " ")
+    text = cell.strip("\0").strip()
     return text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
 
 
 def missing_markers(column: Column, mapping: Mapping) -> set[str]:
     named = {marker.strip().casefold() for marker in (*mapping.missing, *column.missing)}
     listed = {text.strip().casefold() for text in (*(column.values or ()), *(column.order or ()))}
-    return (named | ({""} if column.role in IDS else _MISSING)) - listed
+    return (named | (NO_ID if column.role in IDS else _MISSING)) - listed
 
 
 def _kind(text: str) -> str:
@@ -117,7 +120,7 @@ def styles(columns: Sequence[Evidence], sheet: Sheet, mapping: Mapping) -> list[
     for evidence in columns:
         mark = mapping.decimal or _only(evidence.marks or marks) or (None if sheet.delimiter == ";" else "")
         if not sheet.delimiter and not mapping.decimal:  # typed numbers come with a point, whatever text cells have
-            mark = "" if "," in marks else "."
+            mark = None if evidence.marks == {","} else "" if "," in marks else "."
         order = mapping.date_order or _only(evidence.orders or orders)
         found.append(Style(order, mark, evidence.kinds, bool(sheet.name)))
     return found

@@ -59,6 +59,8 @@ def roles_of(header: list[str], *, long: bool) -> list[tuple[Role, bool]]:
             return known[key], True
         if "___" in name:  # one box of a REDCap checkbox field
             return "observation", True
+        if key.endswith("_complete") and keys & {"record_id", "redcap_event_name"}:  # the status of a REDCap form
+            return "ignore", True
         guess = next((role for role, pattern in _GUESSES.items() if re.fullmatch(pattern, key)), None)
         if (guess in get_args(Single) and guess in stated) or (guess == "visit" and "encounter_id" in stated):
             guess = None if guess == "age" else "ignore"

@@ -40,7 +40,7 @@ class _Reader:
         self.table, self.mapping, self.reading = table, mapping, reading
         self.bound = _paired(bind(table.sheet, table.layout, mapping, reading, mapped=table.mapped), table)
         self.roles = {it.role for it in self.bound}
-        self.defines_visits = defines_visits and "patient_id" in self.roles
+        self.defines_visits = (defines_visits or table.shape == "encounters") and "patient_id" in self.roles
         self.name, self.export = table.name(), table.export()
         flagged = {it.name for it in self.bound if it.role == "event"}
         names = dict.fromkeys(it.name for it in self.bound if it.role in ("event", "time_to_event"))
@@ -166,13 +166,18 @@ class _Reader:
             items = self._visit(row, key, dict(visit.fields or {}))
             yield Unit(f"long:{self.name}/{key}", patient, items, place, export=self.export)
 
+    def _is_repeat(self, cells: Sequence[str]) -> bool:
+        """REDCap gives each instance of a repeating form a row. It adds to its event, unless it has its own start."""
+        if "visit" not in self.roles or self.instrument is None or not cells[self.instrument].strip():
+            return False
+        return not any(cells[it.place].strip() for it in self.bound if it.role == "start")
+
     def units(self) -> Iterator[Unit]:
         sheet, summary = self.table.sheet, self.reading.summary
         id_places = [it.place for it in self.bound if it.role in ("patient_id", "encounter_id")]
         for number, (line, cells) in enumerate(data_rows(sheet, id_places, self.reading), 1):
             place = sheet.place(line)
-            # REDCap gives each instance of a repeating form a row of its own, within one event.
-            repeated = "visit" in self.roles and self.instrument is not None and bool(cells[self.instrument].strip())
+            repeated = self._is_repeat(cells)
             shape = "long" if repeated else self.table.shape
             try:
                 row = parse(cells, self.bound, sheet.header, summary, long=shape == "long")

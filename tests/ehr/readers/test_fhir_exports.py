@@ -163,6 +163,7 @@ def test_a_problem_holds_until_it_ends_and_a_visits_diagnosis_does_not(export):
         condition("a", "K35.80", clinicalStatus=active, category=[coded("x", "encounter-diagnosis")]),
         condition("b", "I10", clinicalStatus=active, category=problem),
         condition("c", "D64.9", None, category=problem, onsetDateTime="2023-06", abatementDateTime="2024"),
+        condition("e", "B01.9", category=[coded("x", "medical-history")]),
         condition("d", {"text": "Fall precautions"}, clinicalStatus=active, category=[coded("x", "care-plan-problem")]),
     ]
     found = [sorted(it[8:] for it in record["diagnoses"]) for record in export(*resources).records]

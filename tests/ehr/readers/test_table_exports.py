@@ -129,6 +129,19 @@ def test_redcap(convert, drafted, write):
     assert len(convert(path, mapping=mapping).records) == 3
 
 
+def test_a_repeating_form_with_dates_is_a_series_of_visits(drafted, write):
+    header = "record_id,redcap_repeat_instrument,redcap_repeat_instance,visit_date,weight,clinic_complete"
+    records = drafted(write("a.csv", f"{header}\n7,clinic,1,2020-01-01,80,2\n7,clinic,2,2020-06-01,75,2\n")).records
+    assert [record["observations"] for record in records] == [{"local:weight": 80}, {"local:weight": 75}]
+
+
+def test_markers_and_totals_beside_ids(convert, write):
+    converted = convert(write("a.csv", f"resection,{IDS}\nTotal,p,1\nPartial,q,2\nTotal,,\n"))
+    assert (len(converted.records), converted.summary.left_out) == (2, {"rows of totals": 1})
+    with pytest.raises(NearcaseError, match="line 2: patient_id: The cell is empty"):
+        convert(write("b.csv", f"{IDS}\nNULL,1\nNULL,2\n"))
+
+
 HEADERS = ["id", "Patient", "visit_no", "date", "time", "end", "age", "sex", "dob", "dx", "meds", "death", "value"]
 HEADERS += ["code", "kind", "Na (mmol/L)", "Na (mg/dL)", 'a "b"', "redcap_event_name", "rank", "observation", "proc"]
 CELLS = ["", "1", "2", "300", "1,234", "yes", "F", "03/04/2020", "2020-05-06", "I10", "8", "Ann Lee", "Unknown", "?"]

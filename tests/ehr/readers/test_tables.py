@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import tomllib
+import unicodedata
 from datetime import date
 from pathlib import Path
 
@@ -69,6 +70,8 @@ SAVED = {
     "two files joined": f"{TEXT}{HEADER}\n",
     "totals": TEXT + "Total,,,91,,,,2.025,,,,\n",
     "row of units": f"{HEADER.replace(' (mg/dL)', '')}\n,,,years,,,,mg/dl,,,,\n{BODY}",
+    "row of one unit": f"{HEADER}\n,,,years,,,,,,,,\n{BODY}",
+    "decomposed accents": unicodedata.normalize("NFD", TEXT),
     "day first": dated("04/03/2023", "30/01/2023"),
     "month first": dated("3/4/23 0:00", "1/30/23 0:00"),
     "serial dates": dated("44989", "44956"),
@@ -123,6 +126,15 @@ def test_a_workbook_that_rounded_its_ids_is_refused(convert, tmp_path):
         sheet.write_row(0, 0, ["patient_id", "encounter_id"])
         sheet.write_row(1, 0, [1, 1234567890123456789])
     with pytest.raises(NearcaseError, match=r"row 2.*rounded"):
+        convert(tmp_path / "a.xlsx")
+
+
+def test_a_workbook_with_numbers_as_text_in_doubt_is_refused(convert, tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "a.xlsx") as book:
+        sheet = book.add_worksheet()
+        for line, row in enumerate([["patient_id", "encounter_id", "ck"], [1, 1, "12.500,5"], [2, 2, "8.000"]]):
+            sheet.write_row(line, 0, row)
+    with pytest.raises(NearcaseError, match=r"row 3.*ambiguous"):
         convert(tmp_path / "a.xlsx")
 
 
