@@ -8,6 +8,7 @@ from starlette.middleware.cors import CORSMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 from typing_extensions import TypedDict
 
+from app.api import examples
 from app.api.access import Access, Call
 from app.api.guard import Guarded
 from app.api.problems import MEDIA_TYPE
@@ -60,7 +61,7 @@ def _offer(service: HookService) -> Offer:
         "title": service.title,
         "description": service.description,
         "prefetch": {key: search.template for key, search in SEARCHES.items()},
-        "usageRequirements": "Needs FHIR R4, a signed JWT, and every prefetch key. It never calls the FHIR server.",
+        "usageRequirements": f"Needs FHIR R4, a signed JWT, and the prefetch keys {', '.join(service.needed)}.",
     }
 
 
@@ -71,10 +72,14 @@ async def discover_services() -> Discovery:
 
 
 def _add_route(service: HookService) -> None:
-    def endpoint(call: SignedCall, body: Annotated[HookCall, Body()]) -> Cards:
+    def endpoint(call: SignedCall, body: Annotated[HookCall, Body(examples=[examples.HOOK_CALL])]) -> Cards:
         ehr, serving = call.request.app.state.cds.issuers[call.event.actor], call.serving()
         options = chart.options_of(serving.bundles, ehr.id_prefix, ehr.identifier_system)
-        return service.respond(call.service.database, serving, body, options, call.event)
+        answer = service.respond(call.service.database, serving, body, options, call.event)
+        if (config := call.sessions.config).ehrs:
+            for card in answer["cards"]:
+                card["links"] = [{"label": "Open in Nearcase", "url": f"{config.base_url}/launch", "type": "smart"}]
+        return answer
 
     router.add_api_route(
         f"{PATH}/{service.id}",

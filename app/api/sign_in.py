@@ -201,7 +201,7 @@ def _read_chart(call: Call, signed_in: SignIn, launch: Launch, sent: Sent) -> ch
     return read
 
 
-@_guarded.post("/launch/chart")
+@_guarded.post("/launch/chart", include_in_schema=False)
 async def read_launched_chart(call: SummaryCall, body: Annotated[ChartRequest, Body()]) -> chart.Chart:
     """Reads the chart that the EHR opened the page on. Only the sign-in of that launch may ask."""
     launch = call.sign_in and next((it for it in call.sign_in.launches() if it.id == body["launch"]), None)

@@ -1,36 +1,50 @@
-"""Answers as CDS Hooks cards. A card holds summaries only: whoever sees it has not been let into the other records."""
+"""Answers as CDS Hooks cards. A card holds summaries only, since its reader has not been let into other records."""
 
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from app.query.schemas import CohortOutcome, Retrieved, Treatment
+from app.cds.markdown import amount, counted, percent, table, text
+from app.query.disclosure import MIN_COUNT
+from app.query.summary_schemas import (
+    Interval,
+    Marks,
+    SummaryCohort,
+    SummaryEvent,
+    SummaryMakeup,
+    SummaryOutcome,
+    SummaryTreatment,
+)
 from ehr.encounter import Encounter
 from ehr.errors import Notice
-from model.prediction.predictor import Diagnosis, Prediction
+from model.prediction.predictor import Prediction
 
 MAX_SUMMARY = 139
-MIN_PATIENTS = 10  # a summary of fewer is close to their records
-MIN_COUNT = 5  # a treatment of fewer could single one of them out
 ROWS = 6
 PURPOSE = "Nearcase supports a clinician's judgement. It is not a certified medical device."
-# The notices that make a card doubtful, with the words that its summary then starts with.
+# The warnings that make a card doubtful, with the words that its summary then starts with.
 _DOUBTS = {
     "partial_prefetch": "From part of the chart.",
     "no_close_match": "No close match.",
+    "confounded": "Chosen by treatment.",
     "unknown_system": "Latest diagnosis not understood.",
 }
-_MARKUP = re.compile(r"[\\`*_\[\]<>|~&$@]|:(?=//)|(?<=www)\.", re.IGNORECASE)
+_FEW = f"fewer than {MIN_COUNT}"
 
 Label = Callable[[str], str]
 
 
 class Source(TypedDict):
     label: str
+
+
+class Link(TypedDict):
+    label: str
+    url: str
+    type: Literal["smart"]
 
 
 class Card(TypedDict):
@@ -40,44 +54,24 @@ class Card(TypedDict):
     detail: str
     indicator: Literal["info"]
     source: Source
+    links: NotRequired[list[Link]]
 
 
-def _text(text: str) -> str:
-    """Text that stays text, anywhere in a line of Markdown but at its start."""
-    return _MARKUP.sub(r"\\\g<0>", " ".join(text.split()))
-
-
-def _percent(share: float) -> str:
-    rounded = round(share * 100)
-    return "<1%" if share and not rounded else ">99%" if share < 1 and rounded == 100 else f"{rounded}%"
-
-
-def _amount(value: float) -> str:
-    return f"{value:,.1f}" if abs(value) >= 1 else f"{value:.2g}"
-
-
-def _counted(count: int, one: str, many: str) -> str:
-    return f"{count:,} {one if count == 1 else many}"
-
-
-def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = [f"| {' | '.join(map(_text, cells))} |" for cells in rows]
-    return "\n".join([f"| {' | '.join(head)} |", "|---" * len(head) + "|", *lines]) if lines else ""
-
-
-def _read(encounter: Encounter) -> str:
-    facts: list[str] = [name for name in ("age", "sex") if name in encounter]
-    facts.append(_counted(len(encounter.get("diagnoses", ())), "diagnosis", "diagnoses"))
-    facts.append(_counted(len(encounter.get("procedures", ())), "procedure", "procedures"))
-    facts.append(_counted(len(encounter.get("observations", ())), "result", "results"))
-    return ", ".join(facts)
+def _read_from(history: Sequence[Encounter]) -> str:
+    present = history[-1]
+    facts: list[str] = [name for name in ("age", "sex") if name in present]
+    facts.append(counted(len(present.get("diagnoses", ())), "diagnosis", "diagnoses"))
+    facts.append(counted(len(present.get("procedures", ())), "procedure", "procedures"))
+    facts.append(counted(len(present.get("observations", ())), "result", "results"))
+    earlier = counted(len(history) - 1, "earlier encounter", "earlier encounters")
+    return f"Read from the chart: {', '.join(facts)}, and {earlier}."
 
 
 def _note(notice: Notice, label: Label) -> str:
     items = notice["items"]
     named = "; ".join(label(item) if re.match(r"[\w.-]+:\S", item) else item for item in items[:ROWS])
     rest = f"; and {len(items) - ROWS:,} more" if len(items) > ROWS else ""
-    return "- " + _text(notice["detail"].removesuffix(".") + (f": {named}{rest}." if items else "."))
+    return "- " + text(notice["detail"].removesuffix(".") + (f": {named}{rest}." if items else "."))
 
 
 def _card(summary: str, parts: Iterable[str], notices: Sequence[Notice], model: str, label: Label) -> Card:
@@ -93,81 +87,126 @@ def _card(summary: str, parts: Iterable[str], notices: Sequence[Notice], model: 
     }
 
 
-def _treatment_row(treatment: Treatment, label: Label) -> list[str]:
-    low, high = map(_percent, treatment["interval"])
-    return [
-        label(treatment["code"]),
-        f"{_percent(treatment['share'])} ({low} to {high})",
-        _percent(treatment["overall"]),
-    ]
+def _figure(value: float | None, interval: Interval, marks: Marks, shown: Callable[[float], str] = percent) -> str:
+    if value is None:
+        return f"{_FEW} patients" if shown is percent else "too few patients"
+    if marks.get("at_least"):
+        return f"at least {shown(value)}"
+    return shown(value) + (f" ({' to '.join(map(shown, interval))})" if interval else "")
 
 
-def _outcome_row(outcome: CohortOutcome, label: Label) -> list[str]:
-    shown = _percent if outcome["kind"] == "rate" else _amount
-    interval = " to ".join(map(shown, outcome["interval"] or ()))
+def _treatment_row(treatment: SummaryTreatment, label: Label) -> list[str]:
+    overall = _figure(treatment["overall"], None, {})
+    return [label(treatment["code"]), _figure(treatment["share"], treatment["interval"], treatment), overall]
+
+
+def _outcome_row(outcome: SummaryOutcome, label: Label) -> list[str]:
+    shown = percent if outcome["kind"] == "rate" else amount
     name = label(outcome["name"]) + ("" if outcome["informative"] else " (not informative)")
-    return [name, f"{shown(outcome['mean'])} ({interval}), of {outcome['n']}", shown(outcome["overall"])]
+    figure = _figure(outcome["mean"], outcome["interval"], outcome, shown)
+    return [name, f"{figure}, of {outcome['n']}", _figure(outcome["overall"], None, {}, shown)]
 
 
-def similar_patients(answer: Retrieved, asked: Encounter, shared: Counter[str], label: Label) -> Card:
-    """`shared` counts the cohort's patients who have each of this patient's findings."""
-    cohort, notices = answer["cohort"], answer["warnings"]
-    if not cohort or cohort["size"] < MIN_PATIENTS:
-        why = f"A summary needs {MIN_PATIENTS} other patients, so that it reveals none of their records."
-        return _card("Too few stored patients for a summary of similar ones", [why], notices, answer["model"], label)
+def _who(makeup: SummaryMakeup, size: int, label: Label) -> str:
+    def patients(count: int | None) -> str:
+        return _FEW if count is None else f"at least {count}" if count >= size - MIN_COUNT else f"about {count}"
+
+    age, people = (
+        makeup["age"],
+        [f"{patients(count)} {sex}" for sex, count in makeup["sex"].items() if sex != "unknown"],
+    )
+    if age["median"] is not None:
+        middle = f" (half are {' to '.join(map(amount, age['quartiles']))})" if age["quartiles"] else ""
+        people.insert(0, f"median age {amount(age['median'])}{middle}")
+    # The diagnoses that few of them share are listed too, since that is where the cohort differs from this patient.
+    diagnoses = [
+        f"{label(it['code'])} ({patients(it['count'])}"
+        + (f", and {patients(it['category_count'])} in its category)" if it["category_count"] != it["count"] else ")")
+        for it in makeup["diagnoses"][:ROWS]
+    ]
+    lines = [("Who they are", ", ".join(people)), ("With this patient's diagnoses", "; ".join(diagnoses))]
+    return "\n\n".join(f"**{title}:** {text(words)}." for title, words in lines if words)
+
+
+def _event_words(event: SummaryEvent, label: Label) -> str:
+    """At the last horizon that the cohort's follow-up reaches."""
+    reached = [it for it in event["at"] if it["risk"] is not None or it.get("hidden")]
+    if not reached:
+        return ""
+    last = reached[-1]
+    overall = "" if last["overall"] is None else f", {percent(last['overall'])} overall"
+    figure = _figure(last["risk"], last["interval"], last)
+    doubt = "" if event["informative"] else " (not informative)"
+    return f"{label(event['name'])} by {last['days']} days: {figure}{overall}{doubt}"
+
+
+def _follow_up(cohort: SummaryCohort, label: Label) -> str:
+    events, following = cohort["follow_up"]["events"][:ROWS], cohort["follow_up"]["next"]
+    sentences = [_event_words(event, label) for event in events]
+    if commonest := following["diagnoses"][:3]:
+        named = "; ".join(f"{label(it['code'])} ({_figure(it['share'], None, it)})" for it in commonest)
+        sentences.append(f"Among those who returned, the next encounter most often listed {named}")
+    return f"**Follow-up:** {text('. '.join(filter(None, sentences)))}." if any(sentences) else ""
+
+
+def _headline(cohort: SummaryCohort, notices: Sequence[Notice], label: Label) -> str:
+    """A drug in the headline reads as advice, so it stands there only if most of the cohort share a diagnosis."""
     size = cohort["size"]
-    treatments = [it for it in cohort["medications"] if it["count"] >= MIN_COUNT][:ROWS]
-    outcomes = [it for it in cohort["outcomes"] if it["n"] >= MIN_PATIENTS]
-    outcomes = sorted(outcomes, key=lambda it: not it["informative"])[:ROWS]
-    common = [f"{label(code)} ({count})" for code, count in shared.most_common(ROWS) if count >= MIN_COUNT]
-    summary = f"How the {size} nearest patients were treated, and how they did"
-    # A drug in the headline reads as advice, so it stands there only for patients who share a diagnosis or procedure.
-    close = all(notice["code"] != "no_close_match" for notice in notices)
-    if (
-        treatments
-        and close
-        and any(n > size / 2 for code, n in shared.items() if code not in asked.get("observations", ()))
-    ):
-        first = treatments[0]
-        rates = f"{_percent(first['share'])} ({_percent(first['overall'])} overall)"
-        summary = f"Of {size} similar patients, {rates} were given {label(first['code'])}"
+    alike = any((it["category_count"] or 0) > size / 2 for it in cohort["makeup"]["diagnoses"])
+    if not (alike and cohort["medications"]) or any(it["code"] in ("no_close_match", "confounded") for it in notices):
+        return f"How the {size} nearest comparable patients were treated, and how they did"
+    first = cohort["medications"][0]
+    overall = "" if first["overall"] is None else f" ({percent(first['overall'])} overall)"
+    share = _figure(first["share"], None, first)
+    return f"Of {size} similar patients, {share}{overall} were given {label(first['code'])}"
+
+
+def similar_patients(
+    cohort: SummaryCohort | None, notices: Sequence[Notice], model: str, history: Sequence[Encounter], label: Label
+) -> Card:
+    """`cohort` is None where too few patients are comparable."""
+    if cohort is None:
+        why = f"A summary needs {MIN_COUNT} comparable patients, so that it reveals none of their records."
+        notices = [it for it in notices if it["code"] != "small_cohort"]
+        return _card("Too few comparable patients for a summary", [why, _read_from(history)], notices, model, label)
+    outcomes = sorted(cohort["outcomes"], key=lambda it: not it["informative"])[:ROWS]
     columns = ("Similar patients (95% interval)", "All encounters")
     parts = [
-        f"The {size} most similar patients in this hospital's records. Read from the chart: {_read(asked)}.",
-        f"**In common with this patient:** {_text('; '.join(common))}." if common else "",
-        _table(("Treatment", *columns), (_treatment_row(it, label) for it in treatments)),
-        _table(("Outcome", *columns), (_outcome_row(it, label) for it in outcomes)),
-        "Not informative: in testing, similar patients foretold this no better than the overall figure did."
-        if not all(it["informative"] for it in outcomes)
-        else "",
-        "This describes what happened. It is no estimate of a treatment's effect.",
+        f"The {cohort['size']} most similar comparable patients in this hospital's records. {_read_from(history)}",
+        _who(cohort["makeup"], cohort["size"], label),
+        table(("Treatment", *columns), (_treatment_row(it, label) for it in cohort["medications"][:ROWS])),
+        table(("Outcome", *columns), (_outcome_row(it, label) for it in outcomes)),
+        _follow_up(cohort, label),
     ]
-    return _card(summary, parts, notices, answer["model"], label)
+    if any("(not informative)" in part for part in parts):
+        parts.append("Not informative: in testing, similar patients foretold this no better than the overall figure.")
+    parts.append(
+        "This describes what happened, and is no estimate of a treatment's effect. "
+        f"Figures are rounded, and treatments of {_FEW} patients are left out."
+    )
+    return _card(_headline(cohort, notices, label), parts, notices, model, label)
 
 
 def next_diagnoses(answer: Prediction, model: str, history: Sequence[Encounter], label: Label) -> Card:
-    """The answer is in order of degree, and the card leads with the chance, so it is in order of that."""
+    """The card leads with each diagnosis's chance, so it orders them by that, and not by degree."""
     ranked = sorted(answer["levels"]["category"], key=lambda it: -it["probability"])
 
-    def table(title: str, recurring: bool) -> str:
-        chosen: list[Diagnosis] = [it for it in ranked if it["in_history"] == recurring][:ROWS]
-        rows = ([label(it["code"]), _percent(it["probability"]), f"{it['degree']:.2f}"] for it in chosen)
-        return _table((title, "Chance", "Degree"), rows)
+    def listing(title: str, recurring: bool) -> str:
+        chosen = [it for it in ranked if it["in_history"] == recurring][:ROWS]
+        rows = ([label(it["code"]), percent(it["probability"]), f"{it['degree']:.2f}"] for it in chosen)
+        return table((title, "Chance", "Degree"), rows)
 
     first, basis = ranked[0], answer["basis"]
-    kind = "recurring" if first["in_history"] else "new"
-    summary = f"Likeliest diagnosis if there is another encounter ({_percent(first['probability'])}, {kind}): " + label(
-        first["code"]
-    )
+    chance = f"{percent(first['probability'])}, {'recurring' if first['in_history'] else 'new'}"
+    summary = f"Likeliest diagnosis if there is another encounter ({chance}): {label(first['code'])}"
     gap = "" if basis["median_gap_days"] is None else f", after a median of {basis['median_gap_days']:,.0f} days"
-    encounters = _counted(len(history), "encounter", "encounters")
     parts = [
         "What the next encounter is likely to list, **if there is another encounter**. "
-        f"In the training data {_percent(basis['returned'])} of encounters were followed by another{gap}.",
-        table("New", recurring=False),
-        table("Recurring", recurring=True),
+        f"In the training data {percent(basis['returned'])} of encounters were followed by another{gap}.",
+        listing("New", recurring=False),
+        listing("Recurring", recurring=True),
         "Chance is how likely that encounter is to list the diagnosis. Degree is its share of the encounter, "
         "in which a principal diagnosis weighs most, and is no risk.",
-        f"Read from the chart: {encounters}, the latest with {_read(history[-1])}.",
+        _read_from(history),
     ]
     return _card(summary, parts, answer["warnings"], model, label)

@@ -1,16 +1,16 @@
-"""The two `patient-view` services: the prefetch goes through the same use cases as /retrieve and /predict."""
+"""The two `patient-view` services. The prefetch goes through the same use cases as /retrieve and /predict."""
 
-from collections import Counter
 from collections.abc import Callable
-from itertools import chain
+from dataclasses import replace
 from typing import NamedTuple
 
 from typing_extensions import TypedDict
 
 from app.cds import cards, chart, prefetch
+from app.cds.chart import Chart
 from app.codebook.codes import codebook
 from app.indexing.serving import ServingState
-from app.query import predict, retrieve
+from app.query import disclosure, predict, retrieve, summary
 from app.store.audit import Event
 from app.store.database import Database
 from ehr.errors import NearcaseError
@@ -28,51 +28,50 @@ class HookService(NamedTuple):
     title: str
     description: str
     needed: tuple[str, ...]  # the prefetch keys without which there is no card
-    card: Callable[[Database, ServingState, chart.Chart, Event], cards.Card]
+    card: Callable[[Database, ServingState, Chart, Event], cards.Card | None]
 
     def respond(
         self, database: Database, serving: ServingState, hook: prefetch.HookCall, options: ReadOptions, event: Event
     ) -> Cards:
         """Notes the user and the patient in `event`. A chart with nothing that the model can read gets no card."""
-        event.acting_user, event.target = hook["context"]["userId"], hook["hookInstance"]
-        event.patients = [options.id_prefix + hook["context"]["patientId"]]
-        sent, notices = prefetch.sent_with(hook, self.needed)
         context = hook["context"]
-        read = chart.read(sent, context["patientId"], context.get("encounterId"), serving.terminology, options)
+        event.acting_user, event.target = context["userId"], hook["hookInstance"]
+        event.patients = [options.id_prefix + context["patientId"]]
+        sent, notices = prefetch.sent_with(hook, self.needed)
+        read = chart.read(sent, context["patientId"], context.get("encounterId") or None, serving.terminology, options)
         read["warnings"][:0] = notices
+        noted = replace(event)  # a card shows nobody, so the neighbours stay out of the audit entry
         try:
-            return {"cards": [self.card(database, serving, read, event)]}
+            card = self.card(database, serving, read, noted)
         except NearcaseError as error:
             if error.code != "nothing_usable":
                 raise
-            return {"cards": []}
+            card = None
+        event.model, event.patients = noted.model, noted.patients or event.patients
+        return {"cards": [card] if card else []}
 
 
-def _labels(serving: ServingState, read: chart.Chart) -> cards.Label:
-    book, displays = codebook(serving), read["titles"]
-    return lambda code: serving.terminology.title(code) or displays.get(code.partition(":")[2]) or book.label(code)
+def _labels(serving: ServingState, read: Chart) -> cards.Label:
+    book, titles = codebook(serving), read["titles"]
+    return lambda code: serving.terminology.title(code) or titles.get(code.partition(":")[2]) or book.label(code)
 
 
-def _similar_patients(database: Database, serving: ServingState, read: chart.Chart, event: Event) -> cards.Card:
-    encounter, notices = read["history"][-1], read["warnings"]
-    viewed = [encounter["patient_id"]] if "patient_id" in encounter else event.patients
-    answer = retrieve.retrieve(database, serving, {"encounter": encounter, "k": COHORT, "cohort": COHORT}, event)
-    event.patients, event.shown = viewed, []  # no neighbour is shown
-    answer["warnings"][:0] = notices
-    findings = (
-        dict.fromkeys(serving.terminology.levels(it["code"]).category for it in one["shared"])
-        for one in answer["neighbors"]
-    )
-    return cards.similar_patients(answer, encounter, Counter(chain.from_iterable(findings)), _labels(serving, read))
+def _similar_patients(database: Database, serving: ServingState, read: Chart, event: Event) -> cards.Card:
+    answer = retrieve.retrieve(database, serving, {**summary.about(read["history"]), "k": 1, "cohort": COHORT}, event)
+    cohort, shown = answer["cohort"], None
+    if cohort and cohort["size"] >= disclosure.MIN_COUNT:
+        shown = disclosure.without_small_counts(cohort, serving.population.encounters)
+    notices = read["warnings"] + answer["warnings"]
+    return cards.similar_patients(shown, notices, answer["model"], read["history"], _labels(serving, read))
 
 
-def _next_diagnoses(database: Database, serving: ServingState, read: chart.Chart, event: Event) -> cards.Card:
-    history, notices = read["history"], read["warnings"]
-    viewed = event.patients
-    answer = predict.predict(database, serving, {"history": history, "k": CANDIDATES}, event)
-    event.patients = event.patients or viewed
-    answer["warnings"][:0] = notices
-    return cards.next_diagnoses(answer, answer["model"], history, _labels(serving, read))
+def _next_diagnoses(database: Database, serving: ServingState, read: Chart, event: Event) -> cards.Card | None:
+    """A patient who has died has no next encounter, and gets no card."""
+    answer = predict.predict(database, serving, {"history": read["history"], "k": CANDIDATES}, event)
+    if not answer["levels"]["category"]:
+        return None
+    answer["warnings"][:0] = read["warnings"]
+    return cards.next_diagnoses(answer, answer["model"], read["history"], _labels(serving, read))
 
 
 SERVICES = (

@@ -4,18 +4,17 @@ Every answer here is built field by field, so a field that is added to a cohort 
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from app.query import summary_schemas as shape
 from app.query.cohort import wilson
-from app.query.schemas import Cohort, CohortOutcome, Treatment
+from app.query.follow_up import CohortFollowUp, NextEncounters, Risk
+from app.query.schemas import Cohort, CohortOutcome, FindingCount, Makeup, Spread, Treatment
 from model.survival import Z
 
 MIN_COUNT = 11
 STEP = 5  # patients
 RISK_STEP = 0.025  # of the margins around a risk
-Row = Mapping[str, Any]
 
 
 def count(exact: int) -> int | None:
@@ -78,10 +77,10 @@ def _overall(share: float | None, among: int) -> float | None:
 def _step_under(width: float) -> float:
     """
     >>> [_step_under(width) for width in (0.3, 1, 7.5)]
-    [0.2, 1, 5]
+    [0.2, 1.0, 5.0]
     """
-    power = 10 ** math.floor(math.log10(width))
-    return next((step for step in (5 * power, 2 * power) if step <= width), power)  # type: ignore[no-any-return]
+    power = 10.0 ** math.floor(math.log10(width))
+    return next((step for step in (5 * power, 2 * power) if step <= width), power)
 
 
 def _to_step(value: float, width: float) -> float:
@@ -116,7 +115,8 @@ def _rests_on_few(mean: float, margin: float, n: int) -> bool:
 
 def _outcome(row: CohortOutcome, everyone: _Group, stored: int) -> shape.SummaryOutcome:
     group, mean = everyone.within(row["n"]), row["mean"]
-    margin = row["interval"][1] - mean if row["interval"] else 0
+    low, high = row["interval"] or (mean, mean)
+    margin = (high - low) / 2
     overall = _overall(row["overall"], stored) if 0 <= row["overall"] <= 1 else _two_digits(row["overall"])
     shown: shape.SummaryOutcome = {
         "name": row["name"],
@@ -132,24 +132,28 @@ def _outcome(row: CohortOutcome, everyone: _Group, stored: int) -> shape.Summary
         return {**shown, "mean": part.share, "interval": _interval(part, group), **part.marks}
     if _rests_on_few(mean, margin, row["n"]):
         return {**shown, "hidden": True}
-    middle, reach = _to_step(mean, margin), _to_step(margin, margin / 2)
-    return {**shown, "mean": middle, "interval": (float(f"{middle - reach:.12g}"), float(f"{middle + reach:.12g}"))}
+    return {**shown, "mean": _to_step(mean, margin), "interval": (_to_step(low, margin), _to_step(high, margin))}
 
 
-def _spread(row: Row, n: int) -> shape.SummarySpread:
+def _spread(row: Spread, everyone: _Group) -> shape.SummarySpread:
     """A quantile is one patient's value, so it is rounded. A quartile needs enough patients beyond it."""
-    if n < MIN_COUNT or row.get("median") is None:
-        return {"median": None, "quartiles": None}
+    if row["n"] < MIN_COUNT or row["median"] is None or row["quartiles"] is None:
+        return {"n": None, "median": None, "quartiles": None}
     low, high = row["quartiles"]
     median, low, high = (_to_step(value, (high - low) / 4) for value in (row["median"], low, high))
-    return {"median": median, "quartiles": (low, high) if n >= 4 * MIN_COUNT else None}
+    quartiles = (low, high) if row["n"] >= 4 * MIN_COUNT else None
+    return {"n": everyone.within(row["n"]).shown, "median": median, "quartiles": quartiles}
 
 
-def _makeup(makeup: Row, everyone: _Group) -> shape.SummaryMakeup:
-    age = makeup.get("age") or {}
+def _finding(row: FindingCount, everyone: _Group) -> shape.SummaryFinding:
+    group = everyone.within(row["n"])
+    return {"name": row["name"], "value": row["value"], "n": group.shown, "count": _part(row["count"], group).patients}
+
+
+def _makeup(makeup: Makeup, everyone: _Group) -> shape.SummaryMakeup:
     sexes = {sex: _part(exact, everyone).patients for sex, exact in sorted(makeup["sex"].items())}
     return {
-        "age": _spread(age, age.get("n", 0)),
+        "age": _spread(makeup["age"], everyone),
         "sex": {sex: shown for sex, shown in sexes.items() if shown},
         "diagnoses": [
             {
@@ -161,14 +165,14 @@ def _makeup(makeup: Row, everyone: _Group) -> shape.SummaryMakeup:
             for row in makeup["diagnoses"]
         ],
         "observations": [
-            {"name": row["name"], "unit": row["unit"], "n": everyone.within(row["n"]).shown, **_spread(row, row["n"])}
+            {"name": row["name"], "unit": row["unit"], "value": row["value"], **_spread(row, everyone)}
             for row in makeup["observations"]
-            if row["n"] >= MIN_COUNT
         ],
+        "findings": [_finding(row, everyone) for row in makeup["findings"] if row["n"] >= MIN_COUNT],
     }
 
 
-def _risk(row: Row, group: _Group, stored: int) -> shape.SummaryRisk:
+def _risk(row: Risk, group: _Group, stored: int) -> shape.SummaryRisk:
     shown: shape.SummaryRisk = {
         "days": row["days"],
         "risk": None,
@@ -176,7 +180,7 @@ def _risk(row: Row, group: _Group, stored: int) -> shape.SummaryRisk:
         "at_risk": None,
         "overall": _overall(row["overall"], stored),
     }
-    if row["risk"] is None:  # the day is past the cohort's follow-up
+    if row["risk"] is None or row["interval"] is None:  # the day is past the cohort's follow-up
         return shown
     part = _part(row["count"], group, row["risk"])
     if part.share is None or part.marks:
@@ -186,7 +190,7 @@ def _risk(row: Row, group: _Group, stored: int) -> shape.SummaryRisk:
     return {**shown, "risk": part.share, "interval": interval, "at_risk": count(row["at_risk"])}
 
 
-def _next(following: Row, everyone: _Group, stored: int) -> shape.SummaryNext:
+def _next(following: NextEncounters, everyone: _Group, stored: int) -> shape.SummaryNext:
     if following["n"] < MIN_COUNT:
         return {"n": None, "among": "returned", "diagnoses": []}
     returned = everyone.within(following["n"])
@@ -207,7 +211,7 @@ def _next(following: Row, everyone: _Group, stored: int) -> shape.SummaryNext:
     return {"n": returned.shown, "among": "returned", "diagnoses": diagnoses}
 
 
-def _follow_up(follow_up: Row, everyone: _Group, stored: int) -> shape.SummaryFollowUp:
+def _follow_up(follow_up: CohortFollowUp, everyone: _Group, stored: int) -> shape.SummaryFollowUp:
     events: list[shape.SummaryEvent] = []
     for event in follow_up["events"]:
         if event["n"] >= MIN_COUNT:
@@ -224,15 +228,11 @@ def without_small_counts(cohort: Cohort, stored: int) -> shape.SummaryCohort:
     """
     everyone = _Group(cohort["size"], cohort["size"])
     treatments = [_treatment(row, everyone, stored) for row in cohort["medications"] if row["count"] >= MIN_COUNT]
-    shown: shape.SummaryCohort = {
+    return {
         "size": cohort["size"],
+        "makeup": _makeup(cohort["makeup"], everyone),
         # The order of the exact counts would tell apart those that were rounded to the same figure.
         "medications": sorted(treatments, key=lambda it: (-(it["count"] or 0), "at_least" not in it, it["code"])),
         "outcomes": [_outcome(row, everyone, stored) for row in cohort["outcomes"] if row["n"] >= MIN_COUNT],
+        "follow_up": _follow_up(cohort["follow_up"], everyone, stored),
     }
-    given: Row = cohort
-    if makeup := given.get("makeup"):
-        shown["makeup"] = _makeup(makeup, everyone)
-    if follow_up := given.get("follow_up"):
-        shown["follow_up"] = _follow_up(follow_up, everyone, stored)
-    return shown

@@ -30,6 +30,11 @@ def without(encounter: Encounter, *names: str) -> Encounter:
     return cast(Encounter, {name: value for name, value in encounter.items() if name not in names})
 
 
+def about(chart: list[Encounter]) -> RetrieveQuery:
+    """The query for a Bundle's encounters. With no earlier one, the history is unknown, and not empty."""
+    return {"history": chart} if len(chart) > 1 else {"encounter": chart[0]}
+
+
 def check(query: Mapping[str, Any], own_patients: Collection[str]) -> None:
     """An id inside an encounter is refused too: it leaves that patient out, and two answers would differ by them.
 
@@ -51,7 +56,8 @@ def similar_patients(database: Database, serving: ServingState, query: RetrieveQ
     notices: list[Notice] = []
     if given == "bundle":
         history, notices = bundle_history(query["bundle"], serving.terminology, serving.bundles)
-        query = {"encounter": without(history[-1], *IDS)}
+        history = [without(it, *IDS) for it in history]
+        query = about(history)
     noted = replace(event)  # nobody is shown, so the neighbours stay out of the audit entry
     answer = retrieve(database, serving, {**query, "k": 1, "cohort": COHORTS[0]}, noted)
     comparable = answer["cohort"]["size"] if answer["cohort"] else 0
@@ -68,6 +74,8 @@ def similar_patients(database: Database, serving: ServingState, query: RetrieveQ
         "cohort": disclosure.without_small_counts(cohort, stored) if cohort and size else None,
         "warnings": notices,
     }
+    if "weights" in answer:
+        summarized["weights"] = answer["weights"]
     if given == "bundle":
-        summarized["query"] = query["encounter"]
+        summarized["query"], summarized["history"] = history[-1], history
     return summarized

@@ -36,6 +36,7 @@ class SummaryOutcome(Marks):
 
 
 class SummarySpread(TypedDict):
+    n: int | None
     median: float | None
     quartiles: Interval
 
@@ -43,7 +44,14 @@ class SummarySpread(TypedDict):
 class SummaryResult(SummarySpread):
     name: str
     unit: str | None
+    value: float
+
+
+class SummaryFinding(TypedDict):
+    name: str
+    value: bool | int | float | str
     n: int
+    count: int | None
 
 
 class SummaryDiagnosis(Titled):
@@ -58,6 +66,7 @@ class SummaryMakeup(TypedDict):
     sex: dict[str, int]
     diagnoses: list[SummaryDiagnosis]
     observations: list[SummaryResult]
+    findings: list[SummaryFinding]
 
 
 class SummaryRisk(Marks):
@@ -97,8 +106,8 @@ class SummaryCohort(TypedDict):
     size: int
     medications: list[SummaryTreatment]
     outcomes: list[SummaryOutcome]
-    makeup: NotRequired[SummaryMakeup]
-    follow_up: NotRequired[SummaryFollowUp]
+    makeup: SummaryMakeup
+    follow_up: SummaryFollowUp
 
 
 class Summarized(TypedDict):
@@ -111,3 +120,4 @@ class Summarized(TypedDict):
     warnings: list[Notice]
     weights: NotRequired[dict[str, float]]
     query: NotRequired[Encounter]
+    history: NotRequired[list[Encounter]]

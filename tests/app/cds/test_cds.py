@@ -2,6 +2,7 @@ import json
 import re
 import socket
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -10,8 +11,10 @@ from markdown_it import MarkdownIt
 
 from app.cds import cards, prefetch
 from app.ingest import ingest
+from app.query import disclosure
 from app.settings import Settings
 from ehr import synthetic
+from tests.support import peers
 from tests.support.cds import ISSUER, NEXT, SIMILAR, call, chart, hook, write_config
 from tests.support.site import Site, copy_of
 
@@ -71,7 +74,7 @@ def test_discovery_follows_the_specification(hospital):
 def test_public_patients_get_cards_that_name_nobody(hospital, records, shared, path, number):
     bundle = json.loads((shared / f"formats/fhir-bundles/patient{number}.json").read_bytes())
     card = the_card(hospital.http, path, hook(hospital.http, [entry["resource"] for entry in bundle["entry"]]))
-    assert "<table>" in MARKDOWN.render(card["detail"])
+    assert "<table>" in MARKDOWN.render(card["detail"]) or "Too few comparable" in card["summary"]
     assert "were given" not in card["summary"]  # their SNOMED CT conditions are shared with no stored patient
     assert "SNOMED" not in card["detail"]
     assert not any(record["patient_id"] in json.dumps(card) for record in records)
@@ -82,9 +85,12 @@ def test_the_cards_say_what_the_api_says(hospital, body):
     cohort = hospital.http.post("/retrieve", json={"bundle": bundle}).json()["cohort"]
     detail = the_card(hospital.http, SIMILAR, body)["detail"]
     diuretic = next(it for it in cohort["medications"] if it["code"] == "atc:C03CA")
-    assert re.search(rf"\| {diuretic['title'] or 'Furosemide'} \| {diuretic['share']:.0%} \(", detail)
-    assert re.search(r"In common with this patient:.*Heart failure \(\d+\)", detail)
-    assert detail.count("(not informative)") == sum(not outcome["informative"] for outcome in cohort["outcomes"])
+    share = disclosure.count(diuretic["count"]) / cohort["size"]
+    assert re.search(rf"\| {diuretic['title'] or 'Furosemide'} \| {share:.0%} \(", detail)
+    assert re.search(r"Who they are:\*\* median age \d+", detail)
+    assert re.search(r"With this patient's diagnoses:.*heart failure \((about|at least) \d+", detail)
+    doubted = sum(not outcome["informative"] for outcome in cohort["outcomes"])
+    assert detail.count("(not informative) |") == doubted
 
     ranked = hospital.http.post("/predict", json={"bundle": bundle}).json()["levels"]["category"]
     first = max(ranked, key=lambda diagnosis: diagnosis["probability"])
@@ -165,18 +171,47 @@ def test_calls_are_audited_with_the_user_that_they_name(hospital, body, model, p
 
 
 @pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
-def test_a_patient_is_not_in_their_own_cohort_and_few_others_are_not_summarised(empty, records, model, tmp_path):
-    common = {"medications": ["drug:common"], "outcomes": {"died": False}}
-    rare = {"medications": ["drug:common", "drug:rare"], "outcomes": {"died": False, "rare": 1}}
-    empty.load([copy_of(records[0], f"north-p{n}", **common) for n in range(cards.MIN_PATIENTS)])
+def test_a_patient_is_not_in_their_own_cohort_and_few_others_are_not_summarised(empty, model, tmp_path):
+    common = {"diagnoses": ["icd10cm:I50.23", "icd10cm:E11.9"], "medications": ["drug:common"]}
+    empty.load([copy_of(common, f"north-p{n}") for n in range(disclosure.MIN_COUNT)])
+    empty.store(*(copy_of({"diagnoses": ["icd10cm:J18.9"]}, f"unlike-{n}") for n in range(20)))
     empty.activate(model)
     http = empty.worker(cds_config=write_config(tmp_path, issuer='id_prefix = "north-"'))
     card = the_card(http, SIMILAR, hook(http, chart("p1")))
-    assert ("Too few" in card["summary"], "Common" in card["detail"]) == (True, False)
-    empty.store(copy_of(records[0], "south-p1", **rare))
+    assert ("Too few comparable" in card["summary"], "Common" in card["detail"]) == (True, False)
+    empty.store(copy_of(common, "south-p1", medications=["drug:common", "drug:rare"]))
     card = the_card(http, SIMILAR, hook(http, chart("p1")))
-    assert ("The 10 most similar" in card["detail"], "| Common |" in card["detail"]) == (True, True)
+    assert ("The 11 most similar" in card["detail"], "| Common |" in card["detail"]) == (True, True)
     assert "Rare" not in card["detail"]
+
+
+@BOTH
+def test_the_prefetch_keys_of_the_first_release_still_work(hospital, body, path):
+    first = {key: body["prefetch"][key] for key in ("patient", "encounters", "conditions", "procedures", "medications")}
+    card = the_card(hospital.http, path, body | {"prefetch": first | {"observations": None}})
+    assert card == the_card(hospital.http, path, body)
+    del body["prefetch"]["surveys"]
+    assert "The EHR did not send: Scores and surveys." in the_card(hospital.http, path, body)["detail"]
+
+
+def test_the_encounter_in_context_is_the_one_that_is_asked_about(hospital):
+    resources = chart()
+    resources += [resources[1] | {"id": f"e{year}", "period": {"start": f"{year}-01-01"}} for year in (2020, 2021)]
+    details = [the_card(hospital.http, NEXT, hook(hospital.http, resources, it))["detail"] for it in (None, "e2021")]
+    assert [re.search(r"(\d) earlier encounter", it)[1] for it in details] == ["2", "1"]
+
+
+def test_a_patient_who_has_died_gets_no_prediction(hospital, body):
+    body["prefetch"]["patient"]["deceasedDateTime"] = "2024-04-01"
+    assert call(hospital.http, NEXT, body).json() == {"cards": []}
+    the_card(hospital.http, SIMILAR, body)
+
+
+@BOTH
+def test_cards_link_to_the_launch_where_one_is_set_up(hospital, body, path, tmp_path):
+    config = peers.write_config(tmp_path, "https://nearcase.example", ehr=SimpleNamespace(iss=f"{ISSUER}/fhir"))
+    [card] = call(hospital.worker(sign_in_config=config), path, body).json()["cards"]
+    assert card["links"] == [{"label": "Open in Nearcase", "url": "https://nearcase.example/launch", "type": "smart"}]
 
 
 @given(st.lists(st.sampled_from([*"\\`*_[]()<>|~&#!;:\n a", "<script>", "&amp;", "](http://a.b)", "x" * 200])))
