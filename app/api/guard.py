@@ -113,7 +113,8 @@ class Guarded(APIRoute):
         if (lane or self.is_async) and not work.admitted:  # only those who are admitted may wait in a lane
             await run_in_threadpool(self._admit, work)
         if self.is_async:
-            result = await self.endpoint(call, **self._arguments(work))
+            arguments = await run_in_lane(lane, self._arguments, work) if lane else self._arguments(work)
+            result = await self.endpoint(call, **arguments)
             return await run_in_threadpool(self._audited, work, self._response(result))
         if lane:
             return await run_in_lane(lane, self._respond, work)

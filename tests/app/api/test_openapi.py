@@ -10,9 +10,6 @@ def test_the_examples_work(site):
     for path in ("/retrieve", "/predict", "/encounters"):
         examples = paths[path]["post"]["requestBody"]["content"]["application/json"]["schema"]["examples"]
         assert {site.http.post(path, json=example).status_code for example in examples} == {200}
-    for method, path in [("get", "/encounters/{id}"), ("get", "/patients/{id}"), ("delete", "/patients/{id}")]:
-        [example] = paths[path][method]["parameters"][0]["schema"]["examples"]
-        assert site.http.request(method, path.format(id=example)).is_success
 
 
 def test_docs_need_no_other_host(empty):

@@ -33,6 +33,7 @@ def test_the_trail_says_who_saw_whom_and_can_be_searched_by_patient(site, record
     [entry] = trail(site, patient_id=shown[1])
     expected = {"actor": "admin", "acting_user": "Zoë", "action": "POST /retrieve", "outcome": "ok", "model": model.id}
     assert entry.items() >= {**expected, "patients": [own, *shown], "request_id": reply.headers["x-request-id"]}.items()
+    assert (entry["subjects"], entry["shown"]) == ([own], shown)
     assert trail(site, actor="Zoë") == [entry]
     assert site.http.get("/admin/audit?patient=x").status_code == 422
 
