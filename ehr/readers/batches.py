@@ -20,7 +20,7 @@ from ehr.readers.files import suffix
 from ehr.readers.reading import Reading
 from ehr.readers.sheets import Sheet, column_key, sheets
 
-BLOCK_BYTES = 1 << 24
+BLOCK_BYTES = 1 << 23
 BATCH_ROWS = 250_000
 _QUOTED = re.compile(rb'"[^"]*"')
 
@@ -63,11 +63,11 @@ def _opened(path: Path) -> BufferedReader:
     return path.open("rb") if unpacked else igzip.open(path)  # type: ignore[no-untyped-call]
 
 
-def _blocks(path: Path, quoted: bool) -> Generator[bytes, None, None]:
+def _blocks(path: Path, quoted: bool) -> Iterator[bytes]:
     """The file's bytes, cut at the ends of rows."""
     with _opened(path) as stream:
         while block := stream.read(BLOCK_BYTES) + stream.readline(BLOCK_BYTES):
-            lines, quotes = [block], block.count(b'"') if quoted else 0
+            lines, quotes = [block], int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord('"'))) if quoted else 0
             while quotes % 2 and len(lines) < 10_000 and (line := stream.readline(BLOCK_BYTES)):
                 lines.append(line)
                 quotes += line.count(b'"')
@@ -90,20 +90,11 @@ def _last_lines(block: bytes, delimiter: bytes, width: int, quoted: bool) -> NDA
     return np.flatnonzero(~within_quotes[signs == ord("\n")]) + 1
 
 
-def _ahead(blocks: Generator[bytes, None, None]) -> Iterator[bytes]:
-    """Unpacks the next block while this one is in use."""
-    with closing(blocks), ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, blocks, b"")
-        while block := coming.result():
-            coming = thread.submit(next, blocks, b"")
-            yield block
-
-
 def _tidy_batches(sheet: Sheet, delimiter: str, found: dict[str, int]) -> Generator[Batch, None, int | None]:
     """Parses tidy UTF-8 text with Polars. If the file turns out not to be, it returns the last line that it read."""
     positions, quote, header, done = sorted({0, *found.values()}), '"' if sheet.quoted else None, None, 0
     try:
-        for block in _ahead(_blocks(sheet.path, sheet.quoted)):
+        for block in _blocks(sheet.path, sheet.quoted):
             ends = _last_lines(block, delimiter.encode(), len(sheet.header), sheet.quoted)
             if ends is None or f'{delimiter} "'.encode() in block[:4096]:
                 return done
@@ -156,7 +147,7 @@ def _parquet_batches(path: Path, wanted: Columns) -> Iterator[Batch]:
         raise NearcaseError("unreadable_file", f"{path}: Not a Parquet table: {error}") from None
 
 
-def file_batches(paths: Collection[Path], wanted: Columns, reading: Reading) -> Iterator[Batch]:
+def _file_batches(paths: Collection[Path], wanted: Columns, reading: Reading) -> Generator[Batch, None, None]:
     for path in paths:
         if suffix(path) == ".parquet":
             yield from _parquet_batches(path, wanted)
@@ -165,3 +156,12 @@ def file_batches(paths: Collection[Path], wanted: Columns, reading: Reading) -> 
                 yield from _sheet_batches(sheet, wanted, reading)
         else:
             raise NearcaseError("invalid_input", f"{path}: The file is empty, with not even a header")
+
+
+def file_batches(paths: Collection[Path], wanted: Columns, reading: Reading) -> Iterator[Batch]:
+    """A thread reads the next batch while this one is in use."""
+    with closing(_file_batches(paths, wanted, reading)) as batches, ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, None)
+        while batch := coming.result():
+            coming = thread.submit(next, batches, None)
+            yield batch

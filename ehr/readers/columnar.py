@@ -9,7 +9,7 @@ import polars as pl
 from ehr.readers.batches import Batch, Columns, columns, file_batches
 from ehr.readers.exports import Tables
 from ehr.readers.reading import Reading
-from ehr.readers.rows import Rows
+from ehr.readers.rows import Learnt, Rows
 from ehr.timeline.rows import Table
 
 TABLE_ROWS = 1_000_000
@@ -25,10 +25,10 @@ class Export:
 
     def rows(self, table: str, names: str) -> Iterator[Rows]:
         """A table's batches, or none if the export lacks it. `columns` describes `names`."""
-        wanted = columns(names)
+        wanted, learnt = columns(names), Learnt(self.date_orders, {})
         for batch in self.tables[table](wanted) if table in self.tables else ():
             if batch.frame.height:
-                yield Rows(batch, wanted, self.reading, self.date_orders)
+                yield Rows(batch, wanted, self.reading, learnt)
 
     def facts(self, table: str, names: str, translate: Callable[[Rows], None]) -> Iterator[Table]:
         """A table of facts. `translate` gives each batch the columns of a `Table`."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 
 import polars as pl
 
@@ -10,6 +10,7 @@ from ehr.readers.columnar import Export, from_files
 from ehr.readers.exports import Tables
 from ehr.readers.reading import BadValue, Reading
 from ehr.readers.rows import LeftOut, Rows, clean, no_date, plain_id, whole
+from ehr.readers.sheets import column_key, sheets
 from ehr.readers.values import NO_VALUE, VALUE, bounded, drug_code, result_in
 from ehr.terminology.codes import normalize
 from ehr.terminology.drugs import ndc
@@ -45,7 +46,6 @@ def icd(field: str, code: str, version: str) -> str:
     return normalize(f"{system}:{code}")
 
 
-@lru_cache(maxsize=1 << 14)
 def lab_result(text: str, comment: str = "") -> tuple[float | None, str | None]:
     """A result that has no `valuenum`. MIMIC-IV moves many of them to the start of `comments`.
 
@@ -83,10 +83,9 @@ def _died(flag: str, location: str) -> bool:
     return bool(whole(flag, "hospital_expire_flag")) if flag else location.upper() in ("DIED", "DEAD/EXPIRED")
 
 
-def _admissions(export: Export) -> Iterator[Unit]:
+def _admissions(export: Export, has_births: bool) -> Iterator[Unit]:
     deaths = ("hospital_expire_flag", "discharge_location", "deathtime")
     names = f"subject_id hadm_id admittime; dischtime edregtime row_id ethnicity {' '.join(deaths)}"
-    patients = next(export.rows("patients", "subject_id; dob"), None)
     for rows in export.rows("admissions", names):
         rows.ids("subject_id", "hadm_id", required=True)
         rows.times("admittime", "dischtime", "edregtime", "deathtime")
@@ -95,7 +94,7 @@ def _admissions(export: Export) -> Iterator[Unit]:
         admitted, arrived, left = pl.col("admittime"), pl.col("edregtime"), pl.col("dischtime")
         too_early = arrived < admitted - _LONGEST_WAIT
         rows.note(too_early, "emergency registrations more than a week before their admission")
-        third = "row_id" not in rows.absent or (patients is not None and "dob" not in patients.absent)
+        third = "row_id" not in rows.absent or has_births
         # Before version 2.0, which renamed `ethnicity`, MIMIC-IV knew only of deaths in hospital.
         days = _FOLLOWED_III if third else _FOLLOWED_IV if "ethnicity" in rows.absent else 0
         rows.add(
@@ -117,7 +116,7 @@ def _linked(rows: Rows, field: str, time: str | None = None) -> None:
     rows.ids("subject_id", required=True)
     rows.ids("hadm_id")
     rows.rename(patient="subject_id", visit="hadm_id")
-    rows.add(field=pl.lit(field))
+    rows.add(field=pl.lit(field, pl.Categorical))
     if time:
         rows.times(time)
         rows.rename(time=time)
@@ -175,7 +174,6 @@ def _labs(rows: Rows) -> None:
 
 def _prescriptions(export: Export) -> Iterator[Table]:
     """A BASE row is the fluid or container that a drug comes in, unless its order has no other row."""
-    drug = lru_cache(1 << 16)(lambda name, package: drug_code(export.reading, [ndc(package)], name))
     bases, orders = [], [pl.Series(dtype=pl.UInt64)]
 
     def translate(rows: Rows) -> None:
@@ -185,7 +183,7 @@ def _prescriptions(export: Export) -> Iterator[Table]:
         rows.add(order=pl.when(pl.col("pharmacy_id").is_not_null()).then(pl.struct("patient", "pharmacy_id").hash()))
         orders.append(rows.frame.remove("base")["order"].drop_nulls())
         rows.leave_out(pl.col("base") & pl.col("order").is_null(), _CARRIERS)
-        rows.derive(("drug", "ndc"), drug, {"code": pl.String})
+        rows.derive(("drug", "ndc"), lambda name, code: drug_code(rows.reading, [ndc(code)], name), {"code": pl.String})
         bases.append(rows.frame.filter("base").select("patient", "visit", "time", "field", "code", "order"))
         rows.frame = rows.frame.remove("base")
 
@@ -200,7 +198,8 @@ def _prescriptions(export: Export) -> Iterator[Table]:
 def read_mimic(tables: Tables, reading: Reading) -> Iterator[Unit | Table]:
     export = from_files(tables, reading)
     titles, codes = _titles(export), "subject_id hadm_id icd_code|icd9_code; seq_num icd_version"
-    yield from _admissions(export)
+    headers = (sheet.header for path in tables.get("patients", ()) for sheet in sheets(path, {"subject_id"}))
+    yield from _admissions(export, any("dob" in map(column_key, header) for header in headers))
     yield from _patients(export)
     yield from export.facts("diagnoses_icd", codes, partial(_coded, "diagnoses", titles))
     yield from export.facts("procedures_icd", codes, partial(_coded, "procedures", titles))

@@ -6,7 +6,7 @@ Polars reads the usual spellings. Python sees each other spelling once, however 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,14 +18,18 @@ from ehr.readers.batches import Batch, Columns
 from ehr.readers.dates import is_placeholder, iso_date, order_shown
 from ehr.readers.numbers import marks_shown, number
 from ehr.readers.reading import BadValue, Reading
+from ehr.timeline.rows import distinct
 
 # How databases, R and pandas write a missing value.
 NULLS = {"NULL", "null", "\\N", "NA", "NaN", "nan", "NaT", "<NA>", "(null)"}
 TIME = pl.Datetime("us")
 _KEYS = ("patient", "visit", "time", "id")
 _FACT = (*_KEYS, "field", "code", "rank", "number", "text", "truth", "unit", "role", "until")
+_REPEATED = ("field", "code", "text", "unit", "role")  # a quarter of the size as categories
 _ZONE_NAME = re.compile(r"(?<=:\d\d) +[A-Z]{3,4}$")
 _NO_DATE = datetime(1900, 1, 1)
+_MOST_ANSWERS = 1 << 17
+Answers = dict[tuple[str | None, ...], Any]
 Schema = Mapping[str, pl.DataType | type[pl.DataType]]
 
 
@@ -70,11 +74,26 @@ def _tuples(frame: pl.DataFrame) -> Iterator[tuple[Any, ...]]:
     return frame.with_columns(pl.col(TIME).dt.to_string("%Y-%m-%dT%H:%M:%S").str.strip_suffix("T00:00:00")).iter_rows()
 
 
+def _answer(function: Callable[..., Any], cells: Sequence[str | None]) -> Any:
+    try:
+        return function(*map(clean, cells))
+    except (NearcaseError, LeftOut) as error:
+        error.__context__ = None
+        return error.with_traceback(None)  # which would keep the whole batch in memory
+
+
+class Learnt(NamedTuple):
+    """What the earlier batches have shown."""
+
+    date_orders: set[str]
+    answers: dict[tuple[str, ...], Answers]
+
+
 class Rows:
     """A batch, from which rows drop out as they are found to be invalid or empty. Each one that does is counted."""
 
-    def __init__(self, batch: Batch, wanted: Columns, reading: Reading, date_orders: set[str]) -> None:
-        self.place, self.reading, self.date_orders = batch.place, reading, date_orders
+    def __init__(self, batch: Batch, wanted: Columns, reading: Reading, learnt: Learnt) -> None:
+        self.place, self.reading, self.learnt = batch.place, reading, learnt
         self.absent = {name.partition("|")[0] for name in wanted.names} - set(batch.frame.columns)
         self.frame = batch.frame.with_row_index("row").with_columns(
             pl.lit(None, pl.String).alias(name) for name in self.absent
@@ -99,7 +118,9 @@ class Rows:
     def facts(self) -> pl.DataFrame:
         """The columns of a `Table`. A row that was left out stays with no code, to replace its earlier version."""
         frames = [self.frame.select(name for name in _FACT if name in self.frame), *self._emptied]
-        return pl.concat(frames, how="diagonal").with_columns(pl.col("field").fill_null("observations"))
+        frame = pl.concat(frames, how="diagonal")
+        frame = frame.cast({name: pl.Categorical for name in _REPEATED if name in frame})
+        return frame.with_columns(pl.col("field").fill_null("observations"))
 
     def note(self, where: pl.Expr, cause: str) -> None:
         """Counts a value that is left out, in rows that stay."""
@@ -127,26 +148,29 @@ class Rows:
         for _ in range(count):
             self.reading.reject(error, place)
 
-    def derive(self, names: Sequence[str], function: Callable[..., Any], schema: Schema) -> None:
-        """Adds the columns that `function` makes of these cells, as a tuple where `schema` has several."""
-        cells = pl.DataFrame(_as_text(self.frame[name]) for name in names)
-        self._derive(cells, function, schema)
+    def derive(self, names: tuple[str, ...], function: Callable[..., Any], schema: Schema) -> None:
+        """Adds the columns that `function` makes of these cells, as a tuple where `schema` has several.
 
-    def _derive(self, cells: pl.DataFrame, function: Callable[..., Any], schema: Schema) -> None:
-        filled = [column.name for column in cells if column.null_count() < cells.height] or cells.columns[:1]
-        keys = cells.select(filled).hash_rows()
-        firsts = keys.arg_unique()
+        The table's later batches reuse its answers.
+        """
+        answers = self.learnt.answers.setdefault((*names, *schema), {})
+        if len(answers) > _MOST_ANSWERS:
+            answers.clear()
+        self._derive(pl.DataFrame(_as_text(self.frame[name]) for name in names), function, schema, answers)
+
+    def _derive(self, cells: pl.DataFrame, function: Callable[..., Any], schema: Schema, answers: Answers) -> None:
+        firsts, places = distinct(cells)
         results: list[Any] = []
         failures: dict[int, NearcaseError | LeftOut] = {}
         for values in cells[firsts].iter_rows():
-            try:
-                result = function(*map(clean, values))
-            except (NearcaseError, LeftOut) as error:
-                failures[len(results)], result = error, None
+            if values not in answers:
+                answers[values] = _answer(function, values)
+            if isinstance(result := answers[values], NearcaseError | LeftOut):
+                failures[len(results)], result = result, None
             results.append((result,) * len(schema) if len(schema) == 1 or result is None else result)
-        places = keys.replace_strict(keys[firsts], pl.int_range(len(firsts), dtype=pl.UInt32, eager=True))
-        derived = pl.DataFrame(results, dict(schema), orient="row")[places.cast(pl.UInt32)]
-        self.frame = self.frame.with_columns(derived)
+        derived = pl.DataFrame(results, dict(schema), orient="row")
+        derived = derived.cast({name: pl.Categorical for name in ("field", "code", "unit") if name in schema})
+        self.frame = self.frame.with_columns(derived[places])
         if not failures:
             return
         counts = np.bincount(places.to_numpy()).tolist()
@@ -167,26 +191,25 @@ class Rows:
         if usual.null_count() > cells.null_count():
             others = pl.select(pl.when(usual.is_null()).then(cells))
             read = reader(others.to_series().drop_nulls().unique())
-            self._derive(others, lambda text: read(text) if text else None, {"other": usual.dtype})
+            self._derive(others, lambda text: read(text) if text else None, {"other": usual.dtype}, {})
             self.frame = self.frame.with_columns(pl.coalesce(name, "other")).drop("other")
 
     def ids(self, *names: str, required: bool = False) -> None:
         for name in names:
-            cells = _as_text(self.frame[name])
-            digits = cells.str.strip_suffix(".0") if cells.str.ends_with(".0").any() else cells
-            exact = digits.cast(pl.Int64, strict=False).is_not_null() & (
-                (digits.str.len_bytes() < 16) | (digits.str.len_bytes() == cells.str.len_bytes())
-            )
-            usual = pl.select(pl.when(exact).then(digits)).to_series()
+            column = self.frame[name]
+            cells = usual = _as_text(column)
+            if not column.dtype.is_integer() and cells.cast(pl.Int64, strict=False).null_count() > cells.null_count():
+                usual = cells.str.extract(r"^(-?[0-9]{1,15})(?:\.0)?$")
             self._convert(cells, usual, lambda _, name=name: lambda text: plain_id(text, name))  # type: ignore[misc]
             if required:
                 self.require(name)
 
     def row_ids(self) -> None:
         """Makes `id` an integer. One that is not, such as a UUID, is replaced by a hash of it."""
-        self.ids("id")
-        cells = self.frame["id"]
-        self._convert(cells, cells.cast(pl.Int64, strict=False), lambda _: text_id)
+        if self.frame["id"].dtype != pl.Int64:
+            cells = _as_text(self.frame["id"])
+            usual = cells.str.strip_suffix(".0").cast(pl.Int64, strict=False)
+            self._convert(cells, usual, lambda _: lambda text: text_id(plain_id(text, "row id")))
 
     def require(self, name: str, column: str | None = None) -> None:
         if self.frame[name].has_nulls():
@@ -223,7 +246,7 @@ class Rows:
             self._convert(cells, _iso_times(cells), lambda others, name=name: self._time_reader(others, name))  # type: ignore[misc]
 
     def _time_reader(self, others: pl.Series, name: str) -> Callable[[str], datetime]:
-        orders = self.date_orders
+        orders = self.learnt.date_orders
         orders |= order_shown(others)
         for column in self.frame.select(pl.col(pl.String)):  # another column of dates may show the order
             if not orders and re.search("date|time", column.name):

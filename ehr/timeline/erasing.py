@@ -5,8 +5,9 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from ehr.timeline.chart import Chart
-from ehr.timeline.events import STANDING, row_visits, visit_numbers
+from ehr.timeline.events import STANDING, visit_numbers
 from ehr.timeline.facts import Fact, Item, Visit
+from ehr.timeline.row_events import row_visits
 from ehr.timeline.visits import uncounted, visits_of
 
 

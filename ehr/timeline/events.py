@@ -1,15 +1,13 @@
 """A patient's facts, with their references followed and each placed in its visit."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ehr.timeline.chart import Chart
 from ehr.timeline.facts import Fact, Field, Role, Unit
-from ehr.timeline.rows import NO_TIME, Rows, Term
+from ehr.timeline.rows import NO_TIME
 from ehr.timeline.times import clock, is_placeholder
 from ehr.timeline.visits import NOWHERE, LeaveOut, Visits
 
@@ -18,8 +16,6 @@ UNREAD = -2  # in place of a visit's number: the fact names a visit that the tim
 NOUNS = {"diagnoses": "diagnoses", "procedures": "procedures", "medications": "drugs", "observations": "results"}
 WINDOWED = ("medications", "observations")
 STANDING = ("problem", "resolved", "home", "active")
-_FIELDS: tuple[Field, ...] = ("diagnoses", "procedures", "medications", "observations")
-_FATES = ("nowhere", "unread", "late", "repeated")
 _DEEPEST = 5  # mixtures within mixtures
 _MOST_INGREDIENTS = 30
 
@@ -94,52 +90,3 @@ def unit_events(charts: Sequence[Chart], visits: Visits, definitions: Definition
         code, order = fact.code or "", (unit.key, place)
         events.append(Event(number, fact.field, code, time, order, rank, fact.value, fact.role, until, fact.offset))
     return events
-
-
-def row_visits(rows: Rows, visits: Visits) -> NDArray[np.int64]:
-    named = np.array([NOWHERE, *(visits.numbers.get(name, UNREAD) for name in rows.visits[1:])])
-    numbers: NDArray[np.int64] = named[rows.array["visit"]]
-    unnamed = np.flatnonzero(numbers == NOWHERE)
-    numbers[unnamed] = visits.during(rows.array["time"][unnamed])
-    return numbers
-
-
-def row_value(term: Term, number: float) -> Any:
-    if number == number:  # NaN stands for no number
-        value: Any = int(number) if number.is_integer() and abs(number) < 1e15 else number
-    elif term.text is None:
-        return term.truth
-    else:
-        value = term.text
-    return {"value": value, "unit": term.unit} if term.unit else value
-
-
-def _event(term: Term, visit: int, time: int, key: int, number: float, in_part: bool) -> Event:
-    rank, until = None if in_part else term.rank, NO_TIME if term.until is None else term.until
-    value = row_value(term, number) if term.field == "observations" else None
-    return Event(visit, term.field, term.code or "", time, ("", key), rank, value, term.role or "event", until)
-
-
-def row_events(rows: Rows, visits: Visits, closes: Sequence[int], passed: Counter[tuple[str, Field]]) -> list[Event]:
-    """The rows that can reach a record: of each term, a visit's first before its window closes, and the first that
-    may hold at other visits. `passed` counts the others."""
-    array, numbers, time = rows.array, row_visits(rows, visits), rows.array["time"]
-    used, term = np.unique(array["term"], return_inverse=True)
-    terms = [rows.terms[number] for number in used.tolist()]
-    traits = np.array([(_FIELDS.index(it.field), it.code is not None, it.role in STANDING) for it in terms])
-    field, coded, standing = (column[term] for column in traits.T)
-    in_part = np.array([visits.is_part(name) for name in rows.visits])[array["visit"]]
-
-    late = (field >= 2) & (time != NO_TIME) & (time >= np.array([*closes, NO_TIME, NO_TIME])[numbers])
-    kept = np.flatnonzero(coded & (standing | ((numbers >= 0) & ~late)))
-    group = ((numbers[kept] - UNREAD) * len(terms) + term[kept]) * 2 + in_part[kept]
-    order = np.lexsort((array["number"][kept], array["key"][kept], time[kept], group))
-    first = kept[order[np.diff(group[order], prepend=-1) != 0]]
-
-    fate = np.where(numbers < 0, -numbers, np.where(late, 3, 4)) * coded  # a place in _FATES, counted from 1
-    fate[first] = 0
-    for place, count in enumerate(np.bincount(fate * 4 + field)[4:].tolist()):
-        if count:
-            passed[_FATES[place // 4], _FIELDS[place % 4]] += count
-    columns = (column[first].tolist() for column in (numbers, time, array["key"], array["number"], in_part))
-    return list(map(_event, [terms[index] for index in term[first].tolist()], *columns))

@@ -7,7 +7,7 @@ from typing import Generic, Self, TypeVar
 
 from ehr.errors import NearcaseError
 
-BUFFER = 1 << 26  # bytes
+BUFFER = 1 << 28  # bytes
 T = TypeVar("T")
 
 

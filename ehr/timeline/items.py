@@ -5,8 +5,9 @@ from typing import Any, cast
 
 from ehr.encounter import CODE_FIELDS, Record
 from ehr.timeline.chart import Chart
-from ehr.timeline.events import UNREAD, Definitions, resolved, row_value, row_visits, visit_numbers
+from ehr.timeline.events import UNREAD, Definitions, resolved, visit_numbers
 from ehr.timeline.facts import Fact, Item, Person, Visit
+from ehr.timeline.row_events import row_value, row_visits
 from ehr.timeline.rows import NO_TIME, Rows
 from ehr.timeline.sources import Source
 from ehr.timeline.times import clock_text

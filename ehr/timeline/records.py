@@ -8,9 +8,10 @@ from typing import Any
 
 from ehr.timeline.chart import Chart
 from ehr.timeline.diagnoses import with_systems
-from ehr.timeline.events import NOUNS, STANDING, UNREAD, WINDOWED, Definitions, Event, row_events, unit_events
+from ehr.timeline.events import NOUNS, STANDING, UNREAD, WINDOWED, Definitions, Event, unit_events
 from ehr.timeline.facts import Field, Visit
 from ehr.timeline.outcomes import DIED, LENGTH, READMITTED
+from ehr.timeline.row_events import row_events
 from ehr.timeline.rows import NO_TIME, joined
 from ehr.timeline.times import DAY, HIDDEN_AGE, age_on, clock, day_of, is_placeholder, last_moment
 from ehr.timeline.visits import LeaveOut, Visits, merged_fields, visits_of
@@ -27,6 +28,7 @@ class Timeline:
     standing: list[Event]  # those of both kinds that may hold at other visits
     passed: Counter[tuple[str, Field]]  # the facts that reach no record, by why
     leave_out: LeaveOut
+    ready: dict[tuple[int, Field], Any]  # as in `Picked`, besides `own`
 
 
 def _closes(visit: Visit, visits: Visits, hours: float | None) -> int:
@@ -41,11 +43,12 @@ def timeline_of(
     charts: Sequence[Chart], definitions: Definitions, hours: float | None, leave_out: LeaveOut
 ) -> Timeline:
     visits = visits_of(charts, leave_out)
-    timeline = Timeline(visits, hours, [[] for _ in visits.listed], [], [], Counter(), leave_out)
+    timeline = Timeline(visits, hours, [[] for _ in visits.listed], [], [], Counter(), leave_out, {})
     events = unit_events(charts, visits, definitions, leave_out)
     if rows := [chart.rows for chart in charts if chart.rows and len(chart.rows.array)]:
         closes = [_closes(visit, visits, hours) for visit in visits.listed]
-        events += row_events(joined(rows), visits, closes, timeline.passed)
+        picked = row_events(joined(rows), visits, closes, timeline.passed, alone=not events)
+        events, timeline.ready = events + picked.events, picked.ready
     timeline.standing = [event for event in events if event.role in STANDING]
     for event in events:
         (timeline.own[event.visit] if event.visit >= 0 else timeline.loose).append(event)
@@ -191,7 +194,13 @@ def encounter_at(timeline: Timeline, number: int, used: set[int]) -> dict[str, A
     visit = timeline.visits.listed[number]
     holding = list(_holding(timeline, visit, number))
     used.update(map(id, holding))
-    return about(timeline, visit) | facts_of(timeline, visit, timeline.own[number], holding)
+    fields = about(timeline, visit) | facts_of(timeline, visit, timeline.own[number], holding)
+    for name in ("procedures", "medications"):
+        if codes := timeline.ready.get((number, name)):
+            fields[name] = list(dict.fromkeys(fields[name] + codes)) if name in fields else codes
+    if results := timeline.ready.get((number, "observations")):
+        fields["observations"] = fields["observations"] | results if "observations" in fields else results
+    return fields
 
 
 def records_of(timeline: Timeline, patient_id: str, id_prefix: str) -> Iterator[tuple[dict[str, Any], str]]:

@@ -1,7 +1,9 @@
 """Facts in columns, for exports of millions of rows. Only those that reach a record become Python objects."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import lru_cache
+from itertools import accumulate, chain, pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 
 NO_TIME = np.iinfo(np.int64).max
 ROW = np.dtype([("key", "<u8"), ("time", "<i8"), ("number", "<f8"), ("term", "<u4"), ("visit", "<u4")])
+FIELDS: tuple[Field, ...] = get_args(Field)
+ROLES: tuple[Role, ...] = get_args(Role)
 
 
 class Table(NamedTuple):
@@ -66,11 +70,54 @@ class Rows(NamedTuple):
     visits: Sequence[str]
 
 
+class Traits(NamedTuple):
+    """What the terms of a list have, as arrays, so that a patient's rows need no loop."""
+
+    field: NDArray[np.int64]  # a place in FIELDS
+    coded: NDArray[np.bool_]
+    role: NDArray[np.int64]  # a place in ROLES
+    ranked: NDArray[np.bool_]
+    order: NDArray[np.int64]  # a place in the one order of terms, which is by field and then by code
+    code: NDArray[np.int64]  # the same for all terms of one field and code, and rising with `order`
+
+
+class _Shared(list[Term]):
+    """The terms of a whole load, which keep their traits from one patient to the next."""
+
+    traits: Traits | None = None
+
+
+@lru_cache(maxsize=1 << 16)
+def _sort_key(term: Term) -> tuple[int, str, str]:
+    return FIELDS.index(term.field), term.code or "", repr(term[2:])
+
+
+def traits_of(terms: Sequence[Term]) -> Traits:
+    if isinstance(terms, _Shared) and terms.traits and len(terms.traits.field) == len(terms):
+        return terms.traits
+    keys = list(map(_sort_key, terms))
+    order, code = np.empty(len(terms), np.int64), np.empty(len(terms), np.int64)
+    by_key = sorted(range(len(terms)), key=keys.__getitem__)
+    order[by_key] = np.arange(len(terms))
+    code[by_key] = np.cumsum([keys[this][:2] != keys[last][:2] for last, this in pairwise(by_key[:1] + by_key)])
+    traits = Traits(
+        np.array([key[0] for key in keys], np.int64),
+        np.array([term.code is not None for term in terms], bool),
+        np.array([ROLES.index(term.role or "event") for term in terms], np.int64),
+        np.array([term.rank is not None for term in terms], bool),
+        order,
+        code,
+    )
+    if isinstance(terms, _Shared):
+        terms.traits = traits
+    return traits
+
+
 class Terms:
     """Numbers the terms of one load."""
 
     def __init__(self) -> None:
-        self.listed: list[Term] = []
+        self.listed: list[Term] = _Shared()
         self._numbers: dict[tuple[Any, ...], int] = {}
 
     def number(self, term: tuple[Any, ...]) -> int:
@@ -78,6 +125,17 @@ class Terms:
         if number == len(self.listed):
             self.listed.append(Term(*term))
         return number
+
+
+def distinct(frame: "pl.DataFrame") -> tuple["pl.Series", "pl.Series"]:
+    """The first row of each combination of values, and for every row the place of its combination among those."""
+    import polars as pl
+
+    filled = [column.name for column in frame if column.null_count() < frame.height]
+    keys = frame.select(filled or frame.columns[:1]).hash_rows()  # 64 bits, for frames of at most millions of rows
+    firsts = keys.arg_unique()
+    places = pl.int_range(len(firsts), dtype=pl.UInt32, eager=True)
+    return firsts, keys.replace_strict(keys[firsts], places).cast(pl.UInt32)
 
 
 def _hashes(texts: Sequence[str]) -> NDArray[np.uint64]:
@@ -88,50 +146,43 @@ def by_patient(table: Table, terms: Terms) -> Iterator[tuple[str, NDArray[np.voi
     """Each patient's id, rows and visits."""
     import polars as pl
 
-    types = {"visit": pl.String, "time": pl.Datetime, "number": pl.Float64, "id": pl.Int64}
-    frame = table.frame.with_columns(
-        pl.lit(None, kind).alias(name) for name, kind in types.items() if name not in table.frame
-    )
-    if frame.is_empty():
+    if table.frame.is_empty():
         return
-    times = (name for name in ("time", "until") if name in frame)
-    frame = frame.with_columns(pl.col(name).cast(pl.Datetime("ms")).dt.epoch("s") for name in times)
+    types = {"time": pl.Datetime("us"), "until": pl.Datetime("us"), "id": pl.Int64}
+    types |= {"number": pl.Float64, "rank": pl.Float64}
+    absent = {"visit", *types, *Term._fields} - set(table.frame.columns)
+    frame = table.frame.with_columns(pl.lit(None).alias(name) for name in absent).cast(types)  # type: ignore[arg-type]
+    frame = frame.with_columns(pl.col("time", "until").to_physical() // 1_000_000)
 
-    def numbered(columns: list[str]) -> tuple["pl.DataFrame", NDArray[np.uint32]]:
-        distinct = frame.select(columns).unique(maintain_order=True)
-        joined = frame.select(columns).join(
-            distinct.with_row_index(), on=columns, how="left", nulls_equal=True, maintain_order="left"
-        )
-        return distinct, joined["index"].to_numpy()
-
-    distinct, term = numbered([name for name in Term._fields if name in frame])
-    distinct = distinct.select(name if name in distinct else pl.lit(None).alias(name) for name in Term._fields)
-    pairs, pair = numbered(["patient", "visit"])
-    pairs = pairs.cast(pl.String).with_columns(pl.col("visit").fill_null(""))
-    names = pairs["visit"].to_list()
+    firsts, term = distinct(frame.select(Term._fields))
+    numbers = np.array(list(map(terms.number, frame.select(Term._fields)[firsts].iter_rows())), np.uint32)
+    firsts, places = distinct(frame.select("patient", "visit"))
+    pairs, pair = frame.select("patient", "visit")[firsts].cast(pl.String), places.to_numpy()
+    names = pairs["visit"].fill_null("").to_list()
     groups = pairs.with_row_index().group_by("patient", maintain_order=True).agg("index")
-    patient_of, visit_of = np.empty(len(pairs), np.uint32), np.empty(len(pairs), np.uint32)
-    members = groups["index"].to_list()
-    for number, indexes in enumerate(members):
-        patient_of[indexes] = number
-        visit_of[indexes] = [place if names[index] else 0 for place, index in enumerate(indexes, 1)]
+    of_pair = pairs.select(
+        patient=distinct(pairs.select("patient"))[1],
+        visit=pl.when(pl.col("visit") != "").then(pl.int_range(1, pl.len() + 1).over("patient")).otherwise(0),
+    )
 
     array = np.empty(len(frame), ROW)
-    array["term"] = np.array([terms.number(row) for row in distinct.iter_rows()], np.uint32)[term]
-    array["visit"] = visit_of[pair]
+    array["term"] = numbers[term.to_numpy()]
+    array["visit"] = of_pair["visit"].to_numpy()[pair]
     array["time"] = frame["time"].fill_null(NO_TIME).to_numpy()
-    array["number"] = frame["number"].cast(pl.Float64).to_numpy()
+    array["number"] = frame["number"].to_numpy()
     # A key is a hash plus an id or a time, so that neighbouring keys share most of their bytes and compress well.
-    of_visit = _hashes([f"{table.name}\0{name}" for name in names])[pair]
-    of_visit += np.where(array["visit"] == 0, array["time"], 0).astype(np.uint64)
-    of_id = _hashes([table.name]) + frame["id"].fill_null(0).to_numpy().astype(np.uint64)
-    array["key"] = np.where(frame["id"].is_null(), of_visit, of_id)
+    keys = _hashes([table.name]) + frame["id"].fill_null(0).to_numpy().astype(np.uint64)
+    if frame["id"].has_nulls():
+        of_visit = _hashes([f"{table.name}\0{name}" for name in names])[pair]
+        of_visit += np.where(array["visit"] == 0, array["time"], 0).astype(np.uint64)
+        keys = np.where(frame["id"].is_null(), of_visit, keys)
+    array["key"] = keys
 
-    patients = patient_of[pair]
-    if (np.diff(patients.astype(np.int64)) < 0).any():
-        array = array.take(np.argsort(patients, kind="stable"))
+    patients = of_pair["patient"].to_numpy()[pair]
+    if (patients[1:] < patients[:-1]).any():
+        array = array.take(pl.Series(patients).arg_sort().to_numpy())
     ends = np.bincount(patients).cumsum().tolist()
-    for patient, indexes, start, end in zip(groups["patient"], members, [0, *ends], ends, strict=False):
+    for (patient, indexes), start, end in zip(groups.iter_rows(), [0, *ends], ends, strict=False):
         yield patient, array[start:end], ["", *(names[index] for index in indexes)]
 
 
@@ -142,14 +193,16 @@ def joined(parts: Sequence[Rows]) -> Rows:
     shared = all(part.terms is parts[0].terms for part in parts)
     parts = parts if shared else [compact(part) for part in parts]
     terms, visits = Terms(), {"": 0}
-    array = np.frombuffer(bytearray().join(part.array.data for part in parts), ROW)
-    start = 0
-    for part in parts:
-        own = array[start : start + len(part.array)]
-        own["visit"] = np.array([visits.setdefault(name, len(visits)) for name in part.visits])[own["visit"]]
-        if not shared:
-            own["term"] = np.array(list(map(terms.number, part.terms)), np.uint32)[own["term"]]
-        start += len(own)
+    array = np.concatenate([part.array.view(np.uint8) for part in parts]).view(ROW)
+    sizes = [len(part.array) for part in parts]
+
+    def renumber(column: str, numbers: list[list[int]]) -> None:
+        starts = np.array([0, *accumulate(map(len, numbers[:-1]))])
+        array[column] = np.fromiter(chain(*numbers), np.uint32)[array[column] + starts.repeat(sizes)]
+
+    renumber("visit", [[visits.setdefault(name, len(visits)) for name in part.visits] for part in parts])
+    if not shared:
+        renumber("term", [list(map(terms.number, part.terms)) for part in parts])
     return Rows(array, parts[0].terms if shared else terms.listed, list(visits))
 
 
@@ -163,14 +216,10 @@ def replaced(old: Rows | None, new: Rows) -> Rows:
 def compact(rows: Rows) -> Rows:
     """The one form of these rows: in a fixed order, with only the terms and visits that they use."""
     array = rows.array.copy()
-
-    def renumber(column: str, listed: Sequence[Any], used: set[int]) -> list[Any]:
-        order = sorted(used, key=lambda number: repr(listed[number]) if listed[number] else "")
-        places = np.argsort(order)
-        array[column] = places[np.searchsorted(np.array(order)[places], array[column])]
-        return [listed[number] for number in order]
-
-    terms = renumber("term", rows.terms, set(np.unique(array["term"]).tolist())) if len(array) else []
-    visits = renumber("visit", rows.visits, {0, *np.unique(array["visit"]).tolist()})
+    _, firsts, array["term"] = np.unique(traits_of(rows.terms).order[array["term"]], True, True)
+    terms = [rows.terms[number] for number in rows.array["term"][firsts].tolist()]
+    visits = sorted({"", *(rows.visits[number] for number in np.flatnonzero(np.bincount(array["visit"])).tolist())})
+    places = {name: place for place, name in enumerate(visits)}
+    array["visit"] = np.array([places.get(name, 0) for name in rows.visits])[array["visit"]]
     order = np.lexsort([array[column] for column in ("number", "term", "key", "time", "visit")])
     return Rows(array.take(order), terms, visits)

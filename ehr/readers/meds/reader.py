@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -65,7 +65,6 @@ class _Dataset:
         self.events: defaultdict[str, list[Event]] = defaultdict(list)  # of each subject, those that describe them
         self.items: defaultdict[str, list[Item]] = defaultdict(list)
         self.contacts: list[pl.DataFrame] = []
-        self.meaning = lru_cache(1 << 17)(self._meaning)
 
     def _meaning(self, text: str, table: str, valued: str, static: str) -> Meaning:
         if not text or len(text) > MAX_TEXT - 10 or "\0" in text:
@@ -114,7 +113,7 @@ class _Dataset:
             static=pl.col("time").is_null(),
             rank=pl.lit(None, pl.Float64),
         )
-        rows.derive(("text_code", "table", "valued", "static"), self.meaning, _MEANING)
+        rows.derive(("text_code", "table", "valued", "static"), self._meaning, _MEANING)
         result = pl.col("field") == "observations"
         rows.add(
             text_value=pl.when(result & (number.is_null() | bounded("text_value"))).then(

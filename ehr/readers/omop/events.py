@@ -68,7 +68,6 @@ def _pack_contents(title: str) -> str | None:
 class _Events:
     def __init__(self, export: Export, concepts: Concepts) -> None:
         self.reading, self.concepts = export.reading, concepts
-        self.code = lru_cache(1 << 17)(self._code)
 
     def _is_known(self, concept: Concept | None) -> bool:
         return bool(concept and (concept.title or self.reading.terminology.known(concept.code)))
@@ -199,7 +198,7 @@ class _Events:
         read_time(rows, dated, "time")
         schema = {"field": pl.String, "code": pl.String, "question": pl.Boolean, "personal": pl.Boolean}
         cells = (f"{stem}_concept_id", f"{stem}_source_concept_id", f"{stem}_source_value")
-        rows.derive(cells, partial(self.code, stem), schema)
+        rows.derive(cells, partial(self._code, stem), schema)
         # A diagnosis or procedure needs only its visit. A drug or result also has to be early enough in it.
         timed = pl.col("field").is_in(["medications", "observations"])
         rows.leave_out(unknown("time") & timed, "drugs and results whose date is a placeholder")

@@ -8,9 +8,11 @@ from functools import cache
 import polars as pl
 
 from ehr.readers.columnar import Export
+from ehr.readers.kinds import kind_in_words
 from ehr.readers.omop.lookup import Concepts, concept_id
 from ehr.readers.omop.standard import DIED, KINDS, ROOTS, STILL_PATIENT
 from ehr.readers.omop.times import read_time, unknown
+from ehr.readers.tables.mapping import load_mapping
 from ehr.timeline.as_of import Coverage
 from ehr.timeline.facts import Unit, Visit
 
@@ -38,13 +40,16 @@ def _kinds_by_ancestor(export: Export) -> dict[int, str]:
 
 def read_visits(export: Export, concepts: Concepts, coverage: Coverage) -> Iterator[Unit]:
     summary = export.reading.summary
-    mapped: dict[str, str] = {}
+    mapped = load_mapping(export.reading.options.mapping).classes
     by_ancestor = cache(lambda: _kinds_by_ancestor(export))  # a large table, and seldom needed
     long: Counter[str] = Counter()
 
     def kind(text: str) -> tuple[str, str | None]:
         key = concept_id(text, "visit_concept_id")
-        return str(key), mapped.get(str(key)) or KINDS.get(key) or (by_ancestor().get(key) if key else None)
+        found, concept = mapped.get(str(key)) or KINDS.get(key), concepts.get(key)
+        if concept and not found:
+            found = by_ancestor().get(key) or kind_in_words(concept.title or "")
+        return str(key), found
 
     def ending(type_id: str, discharge_id: str, text: str) -> tuple[bool, bool]:
         """Whether the visit is still going on, and whether it ended in death. A site's own code says neither."""
@@ -78,5 +83,7 @@ def read_visits(export: Export, concepts: Concepts, coverage: Coverage) -> Itera
             visit = Visit(key, start, end, sort, died, ongoing=ongoing)
             yield Unit(f"visit_occurrence/{key}", patient, [visit], rows.place(row), whole=export.complete)
     for concept, count in long.items():
-        advice = f'If they are admissions, load with a --mapping that has [classes] and {concept} = "inpatient".'
+        advice = (
+            f'If they are stays, use --from omop with a --mapping that has {concept} = "inpatient" under [classes].'
+        )
         summary.warn(f"Emergency visits (concept {concept}) that last over two days: {count:,}. {advice}")

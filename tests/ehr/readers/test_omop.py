@@ -155,3 +155,7 @@ def test_the_demo(convert, shared, write):
     assert "-5779522865065417426" in {record["encounter_id"] for record in records}
     assert not [code for code in summary.codes if code.startswith(("ndc:", "icd:")) or code == "omop:0"]
     assert len({record["patient_id"] for record in records if "death" in record}) == 15
+    # The demo gives many admissions the concept of an emergency room, and some that of day surgery.
+    mapping = write("map.toml", '[classes]\n8870 = "inpatient"\n8883 = "inpatient"')
+    records, _ = convert(shared / "formats" / "omop", format="omop", mapping=mapping)
+    assert sum(record.get("outcomes", {}).get("died", 0) for record in records) == 15

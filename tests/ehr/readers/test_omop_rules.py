@@ -57,6 +57,8 @@ def test_a_sites_own_visit_concept_takes_its_ancestors_kind_or_the_users(cdm, wr
     records, summary = cdm(visit_occurrence=visits, concept_ancestor=ancestors)
     assert [record["kind"] for record in records] == ["inpatient", "emergency"]
     assert '8870 = "inpatient"' in summary.warnings[0]
+    options = {"format": "omop", "mapping": write("map.toml", '[classes]\n8870 = "inpatient"')}
+    assert [record["kind"] for record in cdm(options, visit_occurrence=visits).records] == ["inpatient"] * 2
 
 
 @pytest.mark.parametrize(
