@@ -47,12 +47,12 @@ def rank(
     comparable, others, like_cases = gather(index.near(query.code, where), query, retriever, lengths)
     keys, scores = _scored(retriever, query, comparable + others)
     like = sum(map(len, comparable))
-    places, members = _best_of_each(keys, scores, like, k, cohort)
+    places, members = best_of_each(keys, scores, like, k, cohort)
     cohort_ids = keys[IDS, members]
     if cohort > FIXED_PLACES and len(comparable[0]) >= lengths.comparable:
         more = like_cases.shortlist(lengths.comparable * cohort // FIXED_PLACES, cohort)
         more_keys, more_scores = _scored(retriever, query, [*comparable, more])
-        cohort_ids = more_keys[IDS, _best_of_each(more_keys, more_scores, len(more_scores), 0, cohort)[1]]
+        cohort_ids = more_keys[IDS, best_of_each(more_keys, more_scores, len(more_scores), 0, cohort)[1]]
     ids, distances = keys[IDS, places].tolist(), keys[DISTANCES, places].tolist()
     return Ranking(ids, distances, scores[places], (places < like).tolist(), cohort_ids.tolist(), like > 0)
 
@@ -63,7 +63,7 @@ def _scored(retriever: Retriever, query: Query, lists: Sequence[Hits]) -> tuple[
 
 
 @compiled
-def _best_of_each(keys: Ints, scores: Numbers, comparable: int, k: int, cohort: int) -> tuple[Ints, Ints]:
+def best_of_each(keys: Ints, scores: Numbers, comparable: int, k: int, cohort: int) -> tuple[Ints, Ints]:
     """The places of the best row of each of the best `k` patients, and the same among the first `comparable` rows.
 
     Equal similarities are ordered by distance and then by tie. A row in several lists counts at its first place.
