@@ -1,42 +1,29 @@
-"""Retrieval's figures on the test files, from the real commands and service, as tools/score.py measures them.
+"""Retrieval's figures on the test files, from the real commands and service, as the shared tools measure them.
 
-python -m benchmarks.retrieval_quality [CASE...] [--shared DIR] [--seeds N...]
+python -m benchmarks.retrieval_quality [CASE...] [--shared DIR] [--seed N]
 
-namcs, nhanes, diabetes130   the default. diabetes130 adds outcomes, prediction, and a full re-rank at seed 0.
-half                         trained on half of namcs's practices, with only the other half stored
-registry                     1,100 rows of nhanes, without diagnoses
+namcs, nhanes, diabetes130   full and brief queries. diabetes130 adds queries with a history, and prediction.
+later                        trained on half of namcs's patients, and then with either half stored
+support2                     the cohort's risk of death by 180 days
 """
 
 import argparse
+import importlib
 import json
-import random
-import runpy
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
-from app.query.rank import index_of
+from app.evaluation.events import auc, reliability, truth_by
 from benchmarks.blend import read
-from benchmarks.retrieval_ablation import METRICS, changed, rankings
 from benchmarks.speed.bench import VISIBLE, Bench, run
-from model.file import from_bytes
-from model.metrics import COHORT, OUTCOME_COHORT
+from model.calibration import calibration_error
 
-CASES = {name: name for name in ("namcs", "nhanes", "diabetes130")} | {"half": "namcs", "registry": "nhanes"}
-
-
-def records_of(case, shared, seed):
-    """What is trained on, what is stored, and the queries."""
-    train, test = (read(shared / "data" / CASES[case] / f"{part}.jsonl.gz") for part in ("train", "test"))
-    if case == "half":
-        practices = sorted({record["tags"]["practice"] for record in train})
-        taught = set(random.Random(seed).sample(practices, len(practices) // 2))
-        return *([r for r in train if (r["tags"]["practice"] in taught) == side] for side in (True, False)), test
-    if case == "registry":
-        parts = random.Random(seed).sample(train, 1_100), test
-        train, test = ([{k: v for k, v in r.items() if not k.startswith("diagnoses")} for r in part] for part in parts)
-    return train, train, test
+CASES = ("namcs", "nhanes", "diabetes130", "later", "support2")
+HORIZON = 180
 
 
 def loaded(bench, name, records):
@@ -46,60 +33,79 @@ def loaded(bench, name, records):
     return settings
 
 
-def outcomes(post, queries):
-    """The skill of each outcome's cohort mean, as the service reports it, and its `informative` flag."""
-    error, base_error, flags = {}, {}, {}
-    for query in queries:
-        body = {"encounter": {f: query[f] for f in VISIBLE if f in query}, "k": 1, "cohort": OUTCOME_COHORT}
-        for outcome in post("/retrieve", body)["cohort"]["outcomes"]:
-            name = outcome["name"]
-            error[name] = error.get(name, 0) + (outcome["mean"] - query["outcomes"][name]) ** 2
-            base_error[name] = base_error.get(name, 0) + (outcome["overall"] - query["outcomes"][name]) ** 2
-            flags[f"{name} informative"] = float(outcome["informative"])
-    return {f"{name} skill": 1 - error[name] / base_error[name] for name in error} | flags
+def show(title, figures):
+    print(f"{title:32}", *(f"{name} {value:.3f}" for name, value in figures.items()), sep="  ", flush=True)
 
 
-def measure(case, seed, bench, tool):
-    taught, stored, every_query = records_of(case, bench.shared, seed)
-    settings, file = loaded(bench, "training", taught), bench.work / "model"
-    training = run(settings, "train", "--seed", seed)
-    run(settings, "models", "export", training.output, file)
-    if stored is not taught:
-        settings = loaded(bench, "serving", stored)
-        run(settings, "models", "import", file)
-    with bench.serving(settings) as server:
-        scores = tool["score_retrieve"](stored, every_query, tool["client"](server.url, server.key))
-        own, baseline, queries = scores["service"], scores["baseline"], tool["sample"](every_query)
-        figures = {metric: own[metric] for metric in METRICS} | {f"TF-IDF {m}": baseline[m] for m in METRICS}
-        figures |= {f"{metric} / TF-IDF": own[metric] / baseline[metric] for metric in METRICS if baseline[metric]}
-        if case == "diabetes130":
-            figures |= outcomes(tool["client"](server.url, server.key), queries)
-            figures |= tool["score_predict"](stored, every_query, tool["client"](server.url, server.key))["service"]
-    if case == "diabetes130" and seed == 0:
-        retriever = changed(from_bytes(file.read_bytes()).retriever, "every-row")
-        found = rankings(retriever, index_of(retriever, stored), queries, COHORT)
-        figures["ndcg@10 / full re-rank"] = (
-            own["ndcg@10"] / tool["retrieval_metrics"](stored, queries, found)["ndcg@10"]
+def compare(title, scores):
+    show(title, scores["service"])
+    show(
+        "  TF-IDF" if "ndcg@10" in scores["service"] or "age@10" in scores["service"] else "  baseline",
+        scores["baseline"],
+    )
+
+
+def retrieval(title, server, stored, others, with_history=False):
+    score, likeness = map(importlib.import_module, ("score", "likeness"))
+
+    def post(path, body):  # on a new connection, since the server closes one that is idle while TF-IDF is scored
+        return score.client(server.url, server.key)(path, body)
+
+    compare(f"{title}, full", likeness.score(stored, others, post, brief=False, history=False))
+    compare(f"{title}, brief", likeness.score(stored, others, post, brief=True, history=False))
+    compare(f"{title}, the papers' metrics", score.score_retrieve(stored, others, post))
+    if with_history:
+        compare(f"{title}, history", likeness.score(stored, others, post, brief=False, history=True))
+        compare(f"{title}, prediction", score.score_predict(stored, others, post))
+
+
+def survival(server, others):
+    """A cohort that gives no risk leaves its reader with the overall one."""
+    post = importlib.import_module("score").client(server.url, server.key)
+    times = np.array([[record["outcomes"]["death"][name] for name in ("days", "event")] for record in others], int)
+    truth = truth_by(HORIZON, *times.T)
+    for options in ({}, {"weights": {"outcome": 10}, "cohort": 200}):
+        risks = []
+        for record in others:
+            query = {"encounter": {name: record[name] for name in VISIBLE if name in record}, "horizons": [HORIZON]}
+            (at,) = post("/retrieve", query | options)["cohort"]["follow_up"]["events"][0]["at"]
+            risks.append(at["overall"] if at["risk"] is None else at["risk"])
+        error = calibration_error(reliability(np.array(risks), truth))
+        show(f"support2 {json.dumps(options)}", {"AUC": auc(np.array(risks), truth), "calibration error": error})
+
+
+def measure(case, seed, bench):
+    name = "namcs" if case == "later" else case
+    stored, others = (read(bench.shared / f"data/{name}/{part}.jsonl.gz") for part in ("train", "test"))
+    if case == "later":
+        stored, later = (
+            [r for r in stored if xxh3_64_intdigest(r["patient_id"].encode()) % 2 == half] for half in (0, 1)
         )
-    return figures | {"training seconds": training.seconds, "training GB": training.gigabytes}
+    settings = loaded(bench, "training", stored)
+    training = run(settings, "train", "--seed", seed)
+    show(f"{case}, training", {"seconds": training.seconds, "GB": training.gigabytes})
+    with bench.serving(settings) as server:
+        if case == "support2":
+            survival(server, others)
+        else:
+            retrieval("trained on" if case == "later" else case, server, stored, others, case == "diabetes130")
+    if case == "later":
+        run(settings, "models", "export", training.output, bench.work / "model")
+        run(settings := loaded(bench, "serving", later), "models", "import", bench.work / "model")
+        with bench.serving(settings) as server:
+            retrieval("added later", server, later, others)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cases", nargs="*", default=list(CASES), metavar="CASE")
+    parser.add_argument("cases", nargs="*", default=CASES, metavar="CASE")
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    tool = runpy.run_path(str(args.shared / "tools/score.py"))
+    sys.path.append(str(args.shared / "tools"))
     for case in args.cases:
-        runs = []
-        for seed in args.seeds:
-            with tempfile.TemporaryDirectory(prefix="nearcase-") as folder:
-                runs.append(measure(case, seed, Bench(args.shared, Path(folder)), tool))
-        print(f"{case}: the mean, then each seed")
-        for name in runs[0]:
-            values = [figures[name] for figures in runs if name in figures]
-            print(f"  {name:34}{np.mean(values):9.4f}  ", *(f"{value:.4f}" for value in values), flush=True)
+        with tempfile.TemporaryDirectory(prefix="nearcase-") as folder:
+            measure(case, args.seed, Bench(args.shared, Path(folder)))
 
 
 if __name__ == "__main__":

@@ -8,13 +8,13 @@ WORK is the folder of `benchmarks.speed`. The first run adds codes, snapshots an
 """
 
 import argparse
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import faiss
 import numpy as np
 
+from benchmarks.racing import BATCH, TOP, Search, plain_rows, race, random_codes
 from benchmarks.scan_codes import QUERIES, encoded
 from benchmarks.speed.bench import Bench
 from index.rows import Rows
@@ -22,45 +22,8 @@ from index.search import Index
 from index.snapshot import DamagedSnapshot, Snapshot, write_snapshot
 from index.where import Where
 
-TOP = 200
-BATCH = 64
 RECALL = 0.99
-SECONDS = 1.0  # for one timing, after which it takes no more queries
 SHARES = {"50%": 0.5, "1%": 0.01, "0.01%": 0.0001}
-
-Search = Callable[[np.ndarray], np.ndarray]  # from one query, or a batch, to sorted distances
-
-
-def timed(search: Search, queries: np.ndarray) -> tuple[float, list[np.ndarray]]:
-    """The mean milliseconds, and the answers. No query is asked twice."""
-    search(queries[-1])
-    answers, start = [], time.perf_counter()
-    for query in queries[:-1]:
-        answers.append(search(query))
-        if (spent := time.perf_counter() - start) > SECONDS:
-            break
-    return 1000 * spent / len(answers), answers
-
-
-def race(ours: Search, peer: Search, queries: np.ndarray, exact: bool = True) -> str:
-    our_time, our_answers = timed(ours, queries)
-    peer_time, peer_answers = timed(peer, queries)
-    if exact and not all(map(np.array_equal, our_answers, peer_answers)):
-        raise SystemExit("The peer found other distances")
-    times = (np.format_float_positional(ms, 3, fractional=False, trim="-") for ms in (our_time, peer_time))
-    return f"{peer_time / our_time:.1f}x ({' against '.join(times)} ms)"
-
-
-def plain_rows(codes: np.ndarray, terms: np.ndarray | None = None) -> Rows:
-    """Rows of one term each, with no vectors, since the peers return none."""
-    size = len(codes)
-    ids, ties = np.arange(size), np.random.default_rng(0).integers(-(2**63), 2**63, size)
-    terms, vectors = np.zeros_like(ids) if terms is None else terms, np.empty((size, 0), np.uint8)
-    return Rows(ids, ties, ids // 2, codes, vectors, np.zeros((size, 1)), terms, np.arange(size + 1))
-
-
-def random_codes(count: int, bits: int, seed: int) -> np.ndarray:
-    return np.random.default_rng(seed).integers(0, 256, (count, bits // 8), np.uint8)
 
 
 def stored(folder: Path, rows: Callable[[], Rows]) -> Index:

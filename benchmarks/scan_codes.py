@@ -1,16 +1,11 @@
-"""The codes that the scan benchmark searches: those of the speed benchmark's store, and shorter ones of its vectors."""
+"""The codes that the scan benchmark searches: those of the speed benchmark's store, or the first half of each."""
 
 import numpy as np
-import torch
 
-from app.indexing import attributes
-from app.indexing.encoding import shape_of
+from app.indexing.encoding import decode
 from app.service import Service
 from app.store import encodings, revisions
 from benchmarks.speed.bench import Bench
-from model.retrieval.default import POOL
-from model.retrieval.hashing import HashSettings, train_hasher
-from model.training import silent
 
 QUERIES = 256
 
@@ -28,18 +23,8 @@ def _read(bench: Bench, bits: int, size: int) -> dict[str, np.ndarray]:
     service = Service(bench.home(size))
     now = revisions.current(service.database)
     retriever = service.model(now.model_id).retriever
-    hasher = retriever.network.hasher
-    if bits != retriever.bits:
-        pool, constants = retriever.encode(list(bench.blended(POOL, seed=1)))[1], retriever.network.constants
-        hasher = train_hasher(pool, constants, [0.0] * len(pool), bits, HashSettings(), 0, silent, "cpu")
-
-    @torch.no_grad()
-    def codes(vectors):
-        return np.packbits(hasher(vectors).numpy() > 0, axis=1)
-
-    parts = []
     with service.database.connected() as connection:
-        for page in encodings.encoded(connection, now.model_id, encodings.written_by(now.revision)):
-            parts.append(codes(attributes.unpack(page, shape_of(retriever)).vectors))
-    queries = [query["encounter"] for query in bench.queries[::10][:QUERIES]]
-    return {"codes": np.concatenate(parts), "queries": codes(retriever.encode(queries)[1])}
+        pages = encodings.encoded(connection, now.model_id, encodings.written_by(now.revision))
+        codes = np.concatenate([decode(page, retriever.bits // 8).codes[:, : bits // 8] for page in pages])
+    queries = retriever.queries([query["encounter"] for query in bench.queries[::10][:QUERIES]])
+    return {"codes": codes, "queries": np.array([query.code[: bits // 8] for query in queries])}

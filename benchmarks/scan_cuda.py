@@ -9,12 +9,11 @@ import faiss
 import numpy as np
 import torch
 
-from benchmarks.scan import BATCH, TOP, plain_rows, race, random_codes
+from benchmarks.racing import BATCH, TOP, plain_rows, race, random_codes
 from index.kernels.scan_cpu import FARTHEST
 from index.kernels.selection import select
 from index.query import prepare
 from index.segment import Segment
-from index.where import Where
 
 UPLOAD = 2**22
 BATCHES = 32
@@ -26,10 +25,10 @@ def column(options: argparse.Namespace, bits: int, size: int) -> Iterator[tuple[
     pool = ThreadPoolExecutor()
 
     def plans(batch: np.ndarray) -> np.ndarray:
-        return segment.gpu.plans(np.stack([prepare(code, Where(), segment.widths).words for code in batch]), None)
+        return segment.gpu.plans(np.stack([prepare(code, bits // 8).words for code in batch]), None)
 
     def selected(code: np.ndarray, plan: np.ndarray) -> np.ndarray:
-        query = prepare(code, Where(), segment.widths)
+        query = prepare(code, bits // 8)
         return select(segment.blocks, plan, segment.live, query, TOP, FARTHEST).distances
 
     def search(batch: np.ndarray) -> list[np.ndarray]:

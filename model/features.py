@@ -190,6 +190,8 @@ class Features:
         columns, weights, ends = array("i"), array("f"), array("i", [0])
         for encounter in encounters:
             groups = _code_groups(encounter, self.fields)
+            if self.revisions:  # a code that is given in both revisions counts once
+                groups = [(kind, list(dict.fromkeys(map(self.standard, codes)))) for kind, codes in groups]
             for kind, codes in groups:
                 found = {column for code in codes for column in self._codes(kind, code)[0]}
                 columns.extend(sorted(found))

@@ -1,5 +1,6 @@
 """The `nearcase` command. Each command imports what it needs when it runs, so that help comes at once."""
 
+import gc
 import os
 import signal
 import sys
@@ -7,7 +8,6 @@ from typing import Annotated
 
 import typer
 
-from app import garbage
 from app.cli import access, batch, cluster, data, demo, models, operate
 
 cli = typer.Typer(
@@ -42,7 +42,8 @@ def _options(
 
 def run() -> None:
     os.umask(0o077)
-    garbage.collect_rarely()
+    # At its usual pace the garbage collector adds about a tenth to a command that imports torch, and finds nothing.
+    gc.set_threshold(200_000)
     # Threads that spin while they wait make training several times slower when the cores have other work.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that temporary files are deleted

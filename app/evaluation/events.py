@@ -155,7 +155,7 @@ def auc(risks: Numbers, truth: Truth) -> float:
     return float(cases @ (others.cumsum() - others / 2) / (cases.sum() * others.sum()))
 
 
-def _reliability(risks: Numbers, truth: Truth) -> list[dict[str, float]]:
+def reliability(risks: Numbers, truth: Truth) -> list[dict[str, float]]:
     """For each tenth of the scale of risk: the queries' weight, their mean risk, and the share that had the event."""
     tenth = np.minimum(risks * BINS, BINS - 1).astype(int)
     sums = (np.bincount(tenth, truth.weights * values).tolist() for values in (1, risks, truth.happened))
@@ -163,7 +163,7 @@ def _reliability(risks: Numbers, truth: Truth) -> list[dict[str, float]]:
 
 
 def _horizon(day: int, risks: Numbers, truth: Truth, compared: Compared) -> HorizonReport:
-    bins = _reliability(risks, truth)
+    bins = reliability(risks, truth)
     predicted, observed = float(risks.mean()), float(np.average(truth.happened, weights=truth.weights))
     return {
         "days": day,

@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any
 
 import psycopg
-from psycopg.conninfo import conninfo_to_dict
 from sqlalchemy import exc
 
 from app.indexing.attributes import VALUES
@@ -51,12 +50,6 @@ def _urls(service: Service, servers: Sequence[str]) -> list[str]:
 def attach(service: Service, urls: Sequence[str]) -> None:
     if service.database.embedded:
         raise NearcaseError("bad_setting", "Shards need a main database on PostgreSQL", "NEARCASE_DATABASE_URL")
-    try:
-        complete = all({"host", "user", "dbname"} <= conninfo_to_dict(url).keys() for url in urls)
-    except psycopg.Error:
-        complete = False
-    if not complete:
-        raise NearcaseError("invalid_input", "Expected postgresql://USER:PASSWORD@HOST/DATABASE", "--shard")
     with _reaching(urls) as shards:
         mark = secrets.randbits(63)  # only a second connection to one database fails to get this lock
         if not all(next(shard.execute("SELECT pg_try_advisory_lock(%s)", [mark]))[0] for shard in shards):

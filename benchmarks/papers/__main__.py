@@ -1,6 +1,6 @@
 """Reruns the comparisons of the GDHN and HLDL papers on open data, and prints the tables of docs/papers.md.
 
-python -m benchmarks.papers WORK retrieval|prediction [METHOD...] [--shared DIR] [--part validation]
+python -m benchmarks.papers WORK retrieval|prediction [METHOD...] [--shared DIR] [--part PART] [--quick]
 
 Each run is kept in WORK, and is not made again. It uses one thread, so give other METHODs to a command for each core.
 """
@@ -12,7 +12,7 @@ import faiss
 import torch
 
 from benchmarks.papers import curves, prediction, retrieval, tables
-from benchmarks.papers.runs import Runs, described
+from benchmarks.papers.runs import Method, Runs, described
 from benchmarks.papers.stays import Stays
 from benchmarks.papers.visits import Visits
 
@@ -23,7 +23,8 @@ parser.add_argument("work", type=Path)
 parser.add_argument("task", choices=TASKS)
 parser.add_argument("methods", nargs="*", metavar="METHOD", help="as the table names it; all unless given")
 parser.add_argument("--shared", type=Path, default=Path("../shared"))
-parser.add_argument("--part", choices=["test", "validation"], default="test")
+parser.add_argument("--part", choices=["test", "validation", "later"], default="test")
+parser.add_argument("--quick", action="store_true", help="for retrieval: one seed, with the settings that were chosen")
 args = parser.parse_args()
 torch.set_num_threads(1)
 faiss.omp_set_num_threads(1)
@@ -31,6 +32,8 @@ faiss.omp_set_num_threads(1)
 dataset, task = TASKS[args.task]
 data = dataset(args.shared)
 methods = {method.name: method for method in task.methods(data)}
+if args.quick:
+    methods = {name: Method(name, own.run, [retrieval.CHOSEN.get(name, {})], [0]) for name, own in methods.items()}
 if unknown := set(args.methods) - methods.keys():
     parser.error(f"no method is called {' or '.join(sorted(unknown))}. Choose from: {'; '.join(methods)}")
 runs = Runs(args.work / args.task, data.merit)

@@ -41,6 +41,6 @@ def use_of_bits(data, finals, part):
             copies = np.unique(h[stored] > 0, axis=0, return_counts=True)[1]
             unit = h / np.linalg.norm(h, axis=1, keepdims=True)
             found = np.argsort(-unit[queries] @ unit[stored].T)[:, :TOP]
-            unrounded = data.scores(found, part)["ndcg@10"].mean()
+            unrounded = data.truth[part].scores(found.tolist())["ndcg@10"].mean()
             rows.append([name, f"{len(copies):,}", f"{copies.max():,}", f"{np.abs(h).mean():.2f}", f"{unrounded:.3f}"])
     return table(["Method", "Distinct codes", "Visits on the commonest", "Mean size of h", "ndcg@10 unrounded"], rows)

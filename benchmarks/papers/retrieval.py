@@ -5,17 +5,31 @@ from functools import lru_cache, partial
 import numpy as np
 
 from app.evaluation.split import HoldOut, flat, split
+from app.query.candidates import Lengths
 from app.query.rank import index_of, rank
 from benchmarks.papers import deep_hashing as deep
 from benchmarks.papers.runs import SEEDS, Method, grid
 from benchmarks.papers.shallow_hashing import itq, ksh
-from benchmarks.retrieval_ablation import changed
 from model.baselines import TfIdf
 from model.retrieval.retriever import RetrieverSettings
 from model.retrieval.training import train_retriever
 
 LEADERS = ("Default", "GDHN")
 RATES = (3e-4, 3e-3)
+# What the trials chose. `--quick` runs these alone.
+CHOSEN = {
+    "KSH": {"anchors": 1_000, "width": 0.3},
+    "ADSH": {"rate": 3e-4, "weight": 2_000},
+    "ADSH, symmetric": {"rate": 3e-3, "weight": 2_000},
+    "IDHN": {"rate": 3e-3, "weight": 1},
+    "DPSH": {"rate": 3e-4, "weight": 5},
+    "DSH": {"rate": 3e-3, "weight": 0.01},
+    "DHN": {"rate": 3e-4, "weight": 0.01},
+    "HashNet": {"rate": 3e-3, "weight": 10},
+    "GDHN-L": {"rate": 1e-3},
+    "GDHN-G": {"rate": 3e-3, "weight": 0.1},
+    **{f"GDHN{bits}": {"rate": 3e-3, "weight": 1} for bits in ("", ", 48 bits", ", 32 bits", ", 16 bits")},
+}
 
 
 def methods(data):
@@ -24,23 +38,36 @@ def methods(data):
     def network(name, kind, *weights):
         return Method(name, partial(deep.train, data, kind), grid(rate=RATES, weight=weights))
 
-    @lru_cache(2 * len(SEEDS))
-    def trained(seed, bits):
+    @lru_cache(len(SEEDS))
+    def trained(seed):
         """From the same visits as the rivals, of which it takes its own validation part."""
         parts = split(data.train, HoldOut(seed, None))
-        settings = RetrieverSettings(bits=bits, seed=seed)
+        settings = RetrieverSettings(seed=seed)
         return train_retriever(flat(parts.train + parts.held_out), flat(parts.validation), data.terminology, settings)
 
-    def default(bits, seed, variant="default"):
-        retriever, found = changed(trained(seed, bits), variant), {}
+    def default(seed):
+        retriever, found = trained(seed), {}
         for part, (stored, queries, depth) in data.parts.items():
             index = index_of(retriever, data.records[stored])
-            ranked = (rank(retriever, index, retriever.query(query), depth) for query in data.records[queries])
-            found[part] = np.array([ranking.ids for ranking in ranked], np.int16)
+            lengths = Lengths.of(retriever, len(index), reweighted=False)
+            longer = lengths._replace(everyone=max(lengths.everyone, 2 * depth))  # for the curves' far end
+            asked = retriever.queries(data.records[queries])
+            found[part] = np.int16([rank(retriever, index, query, depth, lengths=longer).ids for query in asked])
         return found
 
     def codes_alone(seed):
-        return data.rankings(np.unpackbits(trained(seed, 64).encode(data.records)[0], axis=1))
+        queries = trained(seed).queries(data.records)
+        return data.rankings(np.unpackbits(np.array([query.code for query in queries]), axis=1))
+
+    def expected_overlap(seed):
+        """Ranks by the expected Jaccard index of two visits' drugs, which is what NDCG rewards."""
+        encoder, found = trained(seed).network.encoder, {}
+        chances = encoder(encoder.presentation(trained(seed).features.bags(data.records)))[:, : encoder.slots].sigmoid()
+        for part, (stored, queries, depth) in data.parts.items():
+            both = chances[queries] @ chances[stored].T
+            either = chances[queries].sum(1, keepdim=True) + chances[stored].sum(1) - both
+            found[part] = (both / either.clamp(min=1)).topk(depth).indices.numpy().astype(np.int16)
+        return found
 
     def tfidf(seed):
         return {
@@ -50,10 +77,9 @@ def methods(data):
 
     full = network("GDHN", deep.GDHN, 10, 1, 0.1)
     return [
-        Method("Default", partial(default, None)),
-        Method("Default, 64 bits", partial(default, 64)),
-        Method("Default, 64 bits, codes alone", codes_alone),
-        Method("Default, gain alone", partial(default, None, variant="gain-alone")),
+        Method("Default", default),
+        Method("Default, hash codes alone", codes_alone),
+        Method("Expected drug overlap", expected_overlap),
         Method("TF-IDF", tfidf, seeds=[0]),
         Method("ITQ", partial(itq, data)),
         Method("KSH", partial(ksh, data), grid(anchors=(300, 1_000), width=(1, 0.3, 3))),

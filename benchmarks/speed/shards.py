@@ -9,11 +9,14 @@ import psycopg
 from app.indexing import snapshots
 from app.indexing.serving import Follower
 from app.query import filters
+from app.query.candidates import Lengths
+from app.query.rank import rank
 from app.query.schemas import Filter
 from app.service import Service
 from benchmarks.speed.bench import Caller, run, spread
 from benchmarks.speed.queries import FILTER
-from benchmarks.speed.shortlist import ndcg, treated_visits
+from benchmarks.speed.shortlist import visits
+from model.retrieval.score import SIMILARITY
 from tests.support.servers import Postgres
 
 FILTERS: dict[str, Filter] = {
@@ -38,7 +41,7 @@ def shards(bench, size):
     """A hit counts as found if it is no farther than the exact shortlist's last."""
     with ExitStack() as stack:
         main, *urls = (stack.enter_context(Postgres(*TUNING)).new_database() for _ in range(3))
-        settings, visits = bench.empty("sharded", main), treated_visits(bench)
+        settings = bench.empty("sharded", main)
         result = {"load s": bench.fill(settings, size).seconds}
         service = Service(settings)
         local = Follower(service).serving()
@@ -49,9 +52,10 @@ def shards(bench, size):
         hnsw = Follower(service).serving().index
         scan = Follower(Service(settings.model_copy(update={"exact_shards": True}))).serving().index
         retriever = local.model.retriever
-        codes, n = [retriever.query(visit).code for visit in visits], retriever.shortlist(size)
+        queries, lengths = retriever.queries(visits(bench)), Lengths.of(retriever, size, reweighted=False)
+        codes, n = [query.code for query in queries], lengths.comparable
         for name, wanted in FILTERS.items():
-            where = filters.interpret(wanted, None, local)[0]
+            where = filters.interpret(wanted, None, local, retriever.features)[0]
             _timed(hnsw, codes[100:150], n, where)
             (found, fast), (right, own) = (_timed(index, codes[:100], n, where) for index in (hnsw, local.index))
             scanned, slow = _timed(scan, codes[:20], n, where)
@@ -67,8 +71,13 @@ def shards(bench, size):
                 "scan ms": slow,
                 "in process ms": own,
             }
-        kept = [ndcg(service.database, retriever, index, visits) for index in (hnsw, local.index)]
-        result["NDCG kept"] = kept[0] / kept[1]
+        on_shards, in_process = (
+            np.mean(
+                [rank(retriever, index, query, 10, lengths=lengths).scores[:, SIMILARITY] for query in queries[:100]]
+            )
+            for index in (hnsw, local.index)
+        )
+        result["similarity kept"] = on_shards / in_process
         with bench.serving(settings) as server:
             result["/retrieve ms"] = spread(Caller(server.port, server.key).post("/retrieve", bench.queries[:300]))
         service.store.close()

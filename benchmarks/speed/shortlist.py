@@ -1,39 +1,30 @@
-"""How much of the quality of re-ranking every record the shortlist keeps, in a large store."""
-
-import copy
-
-import numpy as np
+"""How much of each likeness figure of scoring every record the candidates keep, in a large store."""
 
 from app.indexing.serving import Follower
+from app.query.candidates import Lengths
 from app.query.rank import rank
 from app.service import Service
-from app.store import reading
 from benchmarks import blend
+from model.likeness import Likeness
+from model.metrics import COHORT
 
-QUERIES, TOP = 300, 10
-DISCOUNT = 1 / np.log2(np.arange(2, TOP + 2))
-
-
-def treated_visits(bench):
-    visits = [visit for visit in blend.read(bench.shared / "data/namcs/test.jsonl.gz") if visit.get("medications")]
-    return visits[:: len(visits) // QUERIES]
+QUERIES = 400
 
 
-def ndcg(database, retriever, index, visits):
-    """Every ranking has the same ideal: ten patients with the query's own drugs."""
-
-    def one(visit):
-        ranking, drugs = rank(retriever, index, retriever.query(visit), TOP), set(visit["medications"])
-        theirs = [set(record.get("medications", ())) for record in reading.by_rows(database, ranking.ids.tolist())]
-        return np.array([2 ** (len(drugs & t) / len(drugs | t)) - 1 for t in theirs]) @ DISCOUNT / DISCOUNT.sum()
-
-    return np.mean(list(map(one, visits)))
+def visits(bench):
+    every = blend.read(bench.shared / "data/namcs/test.jsonl.gz")
+    return every[:: len(every) // QUERIES]
 
 
 def shortlist(bench, size):
-    service, visits = Service(bench.home(size)), treated_visits(bench)
-    serving = Follower(service).serving()
-    usual, exhaustive = serving.model.retriever, copy.copy(serving.model.retriever)
-    exhaustive.shortlist = lambda stored: stored
-    short, full = (ndcg(service.database, retriever, serving.index, visits) for retriever in (usual, exhaustive))
-    return {"queries": len(visits), "shortlist": short, "every record": full, "kept": short / full}
+    serving, asked = Follower(Service(bench.home(size))).serving(), visits(bench)
+    retriever, index = serving.model.retriever, serving.index
+    queries = retriever.queries(asked)
+    found = {
+        # The store numbers its rows from 1, in the order in which they were loaded.
+        method: [[row - 1 for row in rank(retriever, index, query, COHORT, lengths=lengths).ids] for query in queries]
+        for method, lengths in (("candidates", None), ("every record", Lengths(size, size, 0)))
+    }
+    scores = Likeness(list(bench.blended(size)), retriever.features).scores(asked, found)
+    means = {metric: [own[metric].mean() for own in scores.values()] for metric in scores["candidates"]}
+    return {metric: {"candidates": few, "kept": few / every} for metric, (few, every) in means.items() if every}

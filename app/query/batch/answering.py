@@ -1,5 +1,6 @@
 """Answers a batch's queries in chunks, by the functions that answer HTTP: in this process, or in several workers."""
 
+import gc
 import os
 import signal
 import threading
@@ -12,7 +13,6 @@ from itertools import chain, islice, repeat
 from multiprocessing import get_context, parent_process
 from typing import Any, NamedTuple
 
-from app import garbage
 from app.query.batch.output import Layout, encode
 from app.query.batch.questions import ID_OF, Question, Task
 from app.query.batch.rows import Row, diagnosis_rows, neighbor_rows
@@ -140,7 +140,7 @@ def _start_worker() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
-    garbage.collect_rarely()
+    gc.set_threshold(200_000)  # as the command itself does
 
 
 def _in_worker(settings: Settings, job: Job, questions: list[Question], entry: Event) -> Answered:

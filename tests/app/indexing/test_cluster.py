@@ -71,7 +71,7 @@ def test_each_shard_finds_its_own_top_rows_in_parallel(rig, urls):
     attach(rig, urls)
     snapshot = sharding.open_snapshot(rig.service, rig.worker().app.state.follower.serving().snapshot.place)
     where = Where(((1, 2),), (3,), ((0, 1, np.inf),), -4)
-    query = prepare(np.zeros(snapshot.widths[0], np.uint8), where, snapshot.widths)
+    query = prepare(np.zeros(snapshot.widths[0], np.uint8), snapshot.widths[0]).narrowed(where, snapshot.widths[1])
     for exact in (True, False):
         plan = [line for (line,) in snapshot.run(f"EXPLAIN VERBOSE {snapshot.statement(query, {0: 9, 1: 9}, exact)}")]
         assert sum("Async Foreign Scan" in line for line in plan) == 2, plan
