@@ -1,5 +1,6 @@
 """The record. Once validated it is a plain dict, so that it goes to and from the store as JSON with no second check."""
 
+import re
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, TypeVar
@@ -26,12 +27,15 @@ if TYPE_CHECKING:  # ReadOnly lets a Record stand for an Encounter. Pydantic wou
 else:
     ReadOnly = NotRequired
 
+TIMELINE = "timeline"  # what `nearcase export` adds to a record. It is no part of it.
 MAX_TEXT = 1_000
 MAX_FACTS = 10_000
 MAX_DAYS = 55_000  # 150 years
 CodeField = Literal["diagnoses", "procedures", "medications"]
 CODE_FIELDS: tuple[CodeField, ...] = ("diagnoses", "procedures", "medications")
 _COLLECTIONS = (*CODE_FIELDS, "home_medications", "observations", "outcomes", "tags")
+# A decimal comma is read only where it cannot separate thousands.
+_NUMERAL = re.compile(r" *-?(?:0|[1-9][0-9]{0,14})(?P<rest>(?:\.[0-9]{1,20}|,[0-9]{1,2})?(?:[eE][-+]?[0-9]{1,2})?) *")
 STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
@@ -59,11 +63,27 @@ def _any_case(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
 
+def _as_number(text: str) -> int | float | str:
+    if not (numeral := _NUMERAL.fullmatch(text)):
+        return text
+    return float(text.replace(",", ".")) if numeral["rest"] else int(text)
+
+
+def _numerals_as_numbers(observations: dict[str, Any]) -> dict[str, Any]:
+    """A result of "1.4" is a number. One with leading zeros, such as "007", is a code."""
+    for name, value in observations.items():
+        if type(value) is str:
+            observations[name] = _as_number(value)
+        elif type(value) is dict and type(value["value"]) is str:
+            value["value"] = _as_number(value["value"])
+    return observations
+
+
 def _present(fields: object) -> object:
     """Drops nulls, which mean missing, and refuses an oversized encounter before any work is spent on it."""
     if not isinstance(fields, dict):
         return fields
-    present = {name: value for name, value in fields.items() if value is not None}
+    present = {name: value for name, value in fields.items() if value is not None and name != TIMELINE}
     size = len(present) - sum(map(present.__contains__, Encounter.__annotations__))
     for name in _COLLECTIONS:
         facts = present.get(name)
@@ -157,7 +177,7 @@ class Encounter(TypedDict, total=False):
     procedures: Codes
     medications: Codes
     home_medications: Codes
-    observations: dict[Name, Observation]
+    observations: Annotated[dict[Name, Observation], AfterValidator(_numerals_as_numbers)]
     outcomes: dict[Name, Outcome]
     derived: Annotated[list[Literal["died", "length_of_stay_days", "readmitted_30d"]], Field(max_length=3)]
     tags: dict[Name, Text]

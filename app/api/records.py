@@ -1,20 +1,25 @@
 """Reading, writing and deleting encounters."""
 
+from dataclasses import replace
+from datetime import date
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Body, Path
-from pydantic import Field, PlainValidator, TypeAdapter
+from fastapi import APIRouter, Body, Path, Query
+from pydantic import BaseModel, Field, PlainValidator, TypeAdapter
 from typing_extensions import TypedDict
 
 from app.api import examples
 from app.api.access import QueryCall, WriteCall
 from app.api.guard import Guarded
-from app.ingest import ingest
+from app.ingest import add
+from app.ingest.delete import delete
 from app.query.schemas import Bundle, at_most
 from app.store import reading
-from ehr.encounter import CheckedRecord, Name, Record, validate
+from ehr.encounter import CODE_FIELDS, CheckedRecord, Name, Record, validate
 from ehr.errors import NearcaseError, Notice
-from ehr.readers.fhir.bundle import bundle_records
+from ehr.readers.fhir.bundle import bundle_units, field_errors, notices
+from ehr.readers.reading import Placed
+from ehr.timeline.facts import Visit
 
 MAX_BATCH = 10_000
 router = APIRouter(route_class=Guarded, tags=["records"])
@@ -31,25 +36,46 @@ class Stored(TypedDict):
     warnings: list[Notice]
 
 
-@router.post("/encounters")
-def store_encounters(call: WriteCall, body: Annotated[RecordsOrBundle, Body(examples=[[examples.RECORD]])]) -> Stored:
-    """Stores a list of records, or the encounters of a FHIR Bundle: all or none, replacing by id.
+class FeedOptions(BaseModel):
+    source: str | None = Field(None, pattern=r"^[^\x00-\x1f]{1,100}$", description="The feed that a Bundle continues.")
+    as_of: date | None = Field(None, description="The day up to which that source's encounters are now complete.")
 
-    When it answers they are durable, and every later query on any worker can find them.
+
+def _store_bundle(call: WriteCall, bundle: object, query: FeedOptions) -> Stored:
+    serving = call.serving()
+    options = replace(serving.bundles, as_of=query.as_of.isoformat() if query.as_of else None)
+    units, read = bundle_units(bundle, serving.terminology, options)
+    if not units:
+        raise NearcaseError("invalid_input", "The Bundle holds no Encounter to store, and no fact", "bundle")
+    if sum(isinstance(item, Visit) for unit in units for item in unit.items) > MAX_BATCH:
+        raise NearcaseError("invalid_input", f"At most {MAX_BATCH:,} encounters are taken at once")
+    try:
+        stored = add.feed(call.service, units, read, query.source, call.event)
+    except Placed:
+        with field_errors():
+            raise
+    return {"stored": stored, "warnings": notices(read.summary) + add.unrecognised(call.service, read.summary.codes)}
+
+
+@router.post("/encounters")
+def store_encounters(
+    call: WriteCall,
+    body: Annotated[RecordsOrBundle, Body(examples=[[examples.RECORD]])],
+    query: Annotated[FeedOptions, Query()],
+) -> Stored:
+    """Stores a list of records, each of which replaces its encounter, or adds a FHIR Bundle to its patients' facts.
+
+    It stores all or nothing. When it answers they are durable, and every later query on any worker can find them.
     """
-    warnings: list[Notice] = []
-    titles: dict[str, str] = {}
     if isinstance(body, dict) and "resourceType" in body:
-        serving = call.serving()
-        records, warnings, titles = bundle_records(body, serving.terminology, serving.bundles)
-        if len(records) > MAX_BATCH:
-            raise NearcaseError("invalid_input", f"At most {MAX_BATCH:,} encounters are taken at once")
-    else:
-        records = validate(_RECORDS, body)
+        return _store_bundle(call, body, query)
+    if query.source or query.as_of:
+        raise NearcaseError("invalid_input", "Only a Bundle has a source and an as-of day")
+    records = validate(_RECORDS, body)
     call.event.patients = [record["patient_id"] for record in records]
-    call.event.model = ingest.store(call.service, records, titles).model_id
-    warnings += ingest.unrecognised(call.service, records)
-    return {"stored": len({record["encounter_id"] for record in records}), "warnings": warnings}
+    add.store(call.service, records, {}, call.event)
+    codes = (code for record in records for field in CODE_FIELDS for code in record.get(field, ()))
+    return {"stored": len({it["encounter_id"] for it in records}), "warnings": add.unrecognised(call.service, codes)}
 
 
 @router.get("/encounters/{id:text}")
@@ -70,11 +96,11 @@ def read_patient(call: QueryCall, id: PatientId) -> list[Record]:
 @router.delete("/encounters/{id:text}", status_code=204)
 def delete_encounter(call: WriteCall, id: EncounterId) -> None:
     call.event.target = id
-    call.event.patients = [ingest.delete(call.service, "encounter_id", id)]
+    delete(call.service, "encounter_id", id, call.event)
 
 
 @router.delete("/patients/{id:text}", status_code=204)
 def delete_patient(call: WriteCall, id: PatientId) -> None:
-    """The patient is never returned again. The next re-index clears their data out of the files."""
+    """The patient is never returned again, and no load brings them back. The next re-index clears the files."""
     call.event.patients = [id]
-    ingest.delete(call.service, "patient_id", id)
+    delete(call.service, "patient_id", id, call.event)

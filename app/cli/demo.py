@@ -60,13 +60,15 @@ def demo(
     from tempfile import TemporaryDirectory
 
     from app.api import server
-    from app.cli.data import load_records
+    from app.cli.data import load_statements
     from app.cli.models import train_model
     from app.cli.session import audited, say
     from app.settings import read_settings
-    from app.store import keys, reading
+    from app.store import keys
+    from app.store.reading import latest
     from ehr import synthetic
-    from ehr.readers.source import ReadOptions, Summary, read
+    from ehr.readers.reading import Reading
+    from ehr.readers.source import ReadOptions, Summary, statements
     from ehr.terminology.trees import Terminology
     from model.retrieval.retriever import RetrieverSettings
 
@@ -74,17 +76,17 @@ def demo(
     with TemporaryDirectory(prefix="nearcase-demo-") as home:
         settings = read_settings().model_copy(update={"home": Path(home), "database_url": None, "redis_url": None})
         with audited("demo", data, settings) as (service, event):
-            summary = Summary()
+            reading = Reading(ReadOptions(mapping=mapping), Summary(), Terminology())
             if data:
-                placed = read([data], ReadOptions(mapping=mapping), summary, Terminology())
+                found = statements([data], reading)
             else:
                 say(f"Making {PATIENTS:,} synthetic patients. None of them is real.")
-                summary.titles.update(synthetic.TITLES)
-                placed = ((record, "synthetic") for record in synthetic.generate(PATIENTS))
-            say(load_records(service, event, placed, summary, skip=False))
+                reading.summary.titles.update(synthetic.TITLES)
+                found = (("jsonl", (record, "synthetic")) for record in synthetic.generate(PATIENTS))
+            say(load_statements(service, event, found, reading))
             event.model = train_model(service, RetrieverSettings(), None, activate=True)
             key = keys.create(service.database, "demo", ["admin"])
             with service.database.connected() as connection:
-                example = _example(reading.latest(connection, 500))
+                example = _example(latest(connection, 500))
         invitation = _invitation(f"http://{HOST}:{port}", key, example, synthetic=not data)
         server.serve(settings, HOST, port, workers=1, on_ready=lambda: print(invitation, flush=True))

@@ -1,5 +1,6 @@
 """The options with which `load`, `convert` and `evaluate` read files."""
 
+from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -16,9 +17,18 @@ class Format(StrEnum):
     fhir = "fhir"
     omop = "omop"
     mimic = "mimic"
+    meds = "meds"
 
 
 Paths = Annotated[list[Path], typer.Argument(metavar="PATH...", help="Files or folders.")]
+Inputs = Annotated[
+    list[str] | None, typer.Argument(metavar="PATH...", help="Files, folders, or the URL of an OMOP database.")
+]
+Schema = Annotated[str | None, typer.Option(metavar="NAME", help="The schema of an OMOP database.")]
+AsOf = Annotated[
+    datetime | None,
+    typer.Option(formats=["%Y-%m-%d"], metavar="DATE", help="The day up to which the encounters are complete."),
+]
 From = Annotated[Format | None, typer.Option("--from", help="The format, where the path does not show it.")]
 Mapping = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file that says what a table's columns are.")]
 IdPrefix = Annotated[str, typer.Option(metavar="TEXT", help="Put before every id, to keep one source's apart.")]
@@ -30,7 +40,14 @@ IdentifierSystem = Annotated[
 
 
 def read_options(
-    source: Format | None, mapping: Path | None, prefix: str, skip: bool, window: str, identifier_system: str | None
+    source: Format | None,
+    mapping: Path | None,
+    prefix: str,
+    skip: bool,
+    window: str,
+    identifier_system: str | None,
+    schema: str | None = None,
+    as_of: datetime | None = None,
 ) -> "ReadOptions":
     from ehr.readers.source import ReadOptions
 
@@ -38,4 +55,5 @@ def read_options(
         hours = None if window.lower() == "all" else float(window.lower().removesuffix("h"))
     except ValueError:
         raise typer.BadParameter("Give a number of hours, or `all`.", param_hint="--window") from None
-    return ReadOptions(source.value if source else None, mapping, prefix, skip, hours, identifier_system)
+    day = as_of.date().isoformat() if as_of else None
+    return ReadOptions(source.value if source else None, mapping, prefix, skip, hours, identifier_system, schema, day)

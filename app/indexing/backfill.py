@@ -1,16 +1,40 @@
-"""Encodes the stored encounters that a model has not encoded yet."""
+"""Encodes the stored rows that a model has not encoded."""
+
+from collections.abc import Callable, Iterator
+
+from sqlalchemy import ColumnElement, Connection
 
 from app.indexing.encoding import encode
 from app.service import Service
-from app.store import encodings, reading, revisions
-from ehr.history import histories_among
+from app.store import encodings, patients, reading, revisions
+from ehr.history import histories
 
 
-def encode_missing(service: Service, model_id: str) -> None:
-    database, retriever = service.database, service.model(model_id).retriever
+def missing(
+    service: Service, connection: Connection, model_id: str, which: ColumnElement[bool]
+) -> Iterator[dict[int, bytes]]:
+    """Pages of encodings by row. A row's history never changes, so it can be made from the patient's present rows."""
+    if not (retriever := service.model(model_id).retriever):
+        return
+    for page in encodings.missing(connection, model_id, which):
+        wanted = [
+            (row, history)
+            for rows in patients.rows_of(service.database, connection, set(page.values())).values()
+            for row, history in zip(rows, histories([row.record for row in rows]), strict=True)
+            if row.row_id in page
+        ]
+        encoded = encode(retriever, [row.record for row, _ in wanted], [history for _, history in wanted])
+        yield {row.row_id: encoding for (row, _), encoding in zip(wanted, encoded, strict=True)}
+
+
+def encode_missing(service: Service, model_id: str, progress: Callable[[float], None] | None = None) -> None:
+    """Encodes the published rows in short transactions. It takes no lock for longer, and can run twice at once."""
+    database = service.database
     with database.connected() as reader:
-        for rows, records in encodings.missing(reader, model_id, reading.VISIBLE):
-            encoded = encode(retriever, records, histories_among(records))
+        last = reading.last_row(reader)
+        for encoded in missing(service, reader, model_id, reading.VISIBLE):
             with database.writing() as connection:
                 revisions.locked(connection)
-                encodings.add(database, connection, model_id, dict(zip(rows, encoded, strict=True)))
+                encodings.add(database, connection, model_id, encoded)
+            if progress and encoded:
+                progress(min(1, max(encoded) / last))

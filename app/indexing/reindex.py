@@ -4,49 +4,38 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from sqlalchemy import Connection
-
-from app.indexing import snapshots
-from app.indexing.encoding import encode
+from app.indexing import backfill, snapshots
 from app.service import Service
-from app.store import encodings, jobs, reading, revisions, statistics, writing
+from app.store import audit, encodings, jobs, revisions, statistics, writing
+from app.store.audit import Event
 from app.store.database import Database
 from app.store.writing import BULK
 from ehr.errors import NearcaseError
-from ehr.history import histories_among
 
 _LOCK = "reindex"
 _INTERRUPTED = "The re-index was interrupted. Nothing was lost, and it can be started again"
 
 
-def reindex(service: Service, model_id: str, progress: Callable[[float], None]) -> None:
-    """Afterwards no file of this machine's holds a patient who was erased before it began."""
-    database, retriever = service.database, service.model(model_id).retriever
-
-    def add_encodings(connection: Connection, rows: list[int], encoded: list[bytes]) -> None:
-        encodings.add(database, connection, model_id, dict(zip(rows, encoded, strict=True)))
-
+def reindex(service: Service, model_id: str, progress: Callable[[float], None], event: Event | None = None) -> None:
+    """Afterwards no file of this machine's holds what was erased or replaced before it began."""
+    database = service.database
     with database.lock(BULK), snapshots.lock(service):
         writing.discard_drafts(database)
         base = revisions.current(database)
-        if retriever and base.model_id != model_id:
-            with database.connected() as reader:
-                last = reading.last_row(reader)
-                for rows, records in encodings.missing(reader, model_id, encodings.written_by(base.revision)):
-                    encoded = encode(retriever, records, histories_among(records))
-                    with database.writing() as connection:
-                        revisions.locked(connection)
-                        add_encodings(connection, rows, encoded)
-                    progress(0.7 * min(1, rows[-1] / last))
+        backfill.encode_missing(service, model_id, lambda share: progress(0.7 * share))
         snapshots.build(service, model_id, base, afresh=True, progress=lambda share: progress(0.7 + 0.2 * share))
         with database.writing() as connection:
             now = revisions.locked(connection)
-            if retriever:
-                for rows, records in encodings.missing(connection, model_id, encodings.written_since(base.revision)):
-                    add_encodings(connection, rows, encode(retriever, records, histories_among(records)))
+            for encoded in backfill.missing(service, connection, model_id, encodings.written_since(base.revision)):
+                encodings.add(database, connection, model_id, encoded)
             statistics.drop_zeros(connection)
+            revisions.forget_touched(connection)
             revisions.advance(connection, now, model_id=model_id, reindexed=base.revision)
+            if event:
+                event.model = model_id
+                audit.commit_with(connection, event)
         snapshots.prune(service)
+        audit.settle(service.store)  # a pending entry holds the id of an erased patient
         revisions.scrub(database)
 
 
@@ -75,7 +64,9 @@ def job(database: Database, model_id: str) -> Iterator[jobs.Job]:
         jobs.update_running(database, state="done", progress=1)
 
 
-def run(service: Service, model_id: str, show: Callable[[float], None] | None = None) -> None:
+def run(
+    service: Service, model_id: str, show: Callable[[float], None] | None = None, event: Event | None = None
+) -> None:
     """The work of a job, whose progress it records twice a second."""
     noted = time.monotonic()
 
@@ -87,12 +78,14 @@ def run(service: Service, model_id: str, show: Callable[[float], None] | None = 
             jobs.update_running(service.database, progress=share)
             noted = time.monotonic()
 
-    reindex(service, model_id, progress)
+    reindex(service, model_id, progress, event)
 
 
-def activate(service: Service, model_id: str, show: Callable[[float], None] | None = None) -> None:
+def activate(
+    service: Service, model_id: str, show: Callable[[float], None] | None = None, event: Event | None = None
+) -> None:
     with job(service.database, service.named_or_active(model_id)):
-        run(service, model_id, show)
+        run(service, model_id, show, event)
 
 
 def status(database: Database, job_id: str) -> jobs.Job:

@@ -1,15 +1,14 @@
 """The terminology that the user has added."""
 
-from collections import Counter
 from collections.abc import Iterable
 
-import orjson
 from sqlalchemy import Connection, delete, select
 
-from app.store import reading, revisions, statistics
+from app.store import audit, revisions
 from app.store.database import Database
 from app.store.hashing import stable_key
-from app.store.tables import concepts
+from app.store.recount import recount
+from app.store.tables import concepts, state
 from ehr.terminology.trees import Concept, Terminology
 
 
@@ -17,8 +16,8 @@ def read(connection: Connection) -> Terminology:
     return Terminology(map(Concept._make, connection.execute(select(*(concepts.c[name] for name in Concept._fields)))))
 
 
-def add(database: Database, added: Iterable[Concept]) -> int:
-    """Lays concepts over the stored ones, field by field. Mappings change drugs' classes, so those are recounted."""
+def add(database: Database, added: Iterable[Concept], event: audit.Event | None = None) -> int:
+    """Lays concepts over the stored ones, field by field. They may regroup codes, so the store is recounted."""
     new = list(added)
     with database.writing() as connection:
         now = revisions.locked(connection)
@@ -31,11 +30,20 @@ def add(database: Database, added: Iterable[Concept]) -> int:
             delete(concepts).where(database.among(concepts.c.key, "keys")), {"keys": database.listed(list(rows))}
         )
         database.insert(connection, concepts, [(key, *concept) for key, concept in sorted(rows.items())])
-        terminology = Terminology(known.values())
-        change = Counter({key: -amount for key, amount, _ in statistics.since(connection, 0) if key[0] == "treatments"})
-        for page in reading.everything(connection):
-            classes = statistics.treatments((orjson.loads(text) for _, text in page), terminology)
-            change.update({("treatments", code, ""): count for code, count in classes.items()})
-        statistics.apply(database, connection, change, {}, now.revision + 1)
+        recount(database, connection, Terminology(known.values()), now.revision + 1)
         revisions.advance(connection, now, terminology=now.revision + 1)
+        if event:
+            audit.commit_with(connection, event)
     return len(rows)
+
+
+def finish_upgrade(database: Database) -> None:
+    """Works out what a store of an earlier format lacks. A migration cannot, since it needs the terminology."""
+    with database.connected() as connection:
+        if not connection.scalar(select(state.c.recount)):
+            return
+    with database.lock("migrate"), database.writing() as connection:
+        now = revisions.locked(connection)
+        if connection.scalar(select(state.c.recount)):
+            recount(database, connection, read(connection), now.revision + 1, upgrade=True)
+            revisions.advance(connection, now, recount=False)

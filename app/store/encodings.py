@@ -3,13 +3,11 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import orjson
 from sqlalchemy import ColumnElement, Connection, Select, select
 
 from app.store.database import Database
 from app.store.reading import REVISION, pages
 from app.store.tables import encodings, encounters, tombstones, writes
-from ehr.encounter import Record
 
 Encoded = Sequence[tuple[int, bytes | None]]  # row id, and its encoding if it has one
 
@@ -52,17 +50,18 @@ def removed(connection: Connection, after: int, until: int) -> list[int]:
     return list(connection.scalars(select(tombstones.c.row_id).where(tombstones.c.revision.between(after + 1, until))))
 
 
-def missing(
-    connection: Connection, model_id: str, which: ColumnElement[bool]
-) -> Iterator[tuple[list[int], list[Record]]]:
-    """Pages of those among some rows that this model has not encoded."""
-    wanted = select(encounters.c.row_id, encounters.c.record).where(which, ~_encoding(model_id).exists())
+def missing(connection: Connection, model_id: str, which: ColumnElement[bool]) -> Iterator[dict[int, str]]:
+    """Pages of those among some rows that this model has not encoded, each with its patient."""
+    wanted = select(encounters.c.row_id, encounters.c.patient_id).where(which, ~_encoding(model_id).exists())
     for page in pages(connection, wanted):
-        yield [row for row, _ in page], [orjson.loads(text) for _, text in page]
+        yield {row.row_id: row.patient_id for row in page}
 
 
 def add(database: Database, connection: Connection, model_id: str, encoded: dict[int, bytes]) -> None:
-    """Stores encodings under the state's lock, except those of rows that were erased while being encoded."""
+    """Stores encodings under the state's lock, except those of rows that were erased or encoded meanwhile."""
+    if not encoded:
+        return
     remaining = select(encounters.c.row_id).where(encounters.c.row_id.between(min(encoded), max(encoded)))
+    remaining = remaining.where(~_encoding(model_id).exists())
     rows = [(model_id, row, encoded[row]) for row in connection.scalars(remaining) if row in encoded]
     database.insert(connection, encodings, rows)

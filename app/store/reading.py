@@ -10,19 +10,17 @@ from sqlalchemy import (
     Connection,
     Row,
     Select,
-    Text,
     bindparam,
-    cast,
     func,
-    literal_column,
     select,
 )
 
 from app.store.database import Database
 from app.store.revisions import Stale
 from app.store.tables import encounters, writes
-from ehr.encounter import Record, in_order
+from ehr.encounter import Record
 from ehr.errors import NearcaseError
+from ehr.follow_up import FollowUp
 
 PAGE = 5_000
 # A subquery, not a join, so that the planner always starts from the encounters.
@@ -32,14 +30,12 @@ VISIBLE = REVISION.is_not(None)
 
 def _by_rows(database: Database) -> ClauseElement:
     rows = database.each_of("rows")
-    # One row for them all, since the driver gives up the interpreter for each, and may then wait to get it back.
-    comma: Any = literal_column("','")  # `quick` binds no parameter that the caller does not give
-    joined = (func.aggregate_strings(text, comma) for text in (cast(rows.c.value, Text), encounters.c.record))
-    return select(*joined).join_from(rows, encounters, encounters.c.row_id == rows.c.value)
+    wanted = select(rows.c.value, encounters.c.record, encounters.c.follow_up)
+    return wanted.join_from(rows, encounters, encounters.c.row_id == rows.c.value)
 
 
 def _with(column: ColumnElement[str]) -> ClauseElement:
-    return select(encounters.c.record).where(column == bindparam("id"), VISIBLE).order_by(encounters.c.row_id)
+    return select(encounters.c.record).where(column == bindparam("id"), VISIBLE).order_by(encounters.c.position)
 
 
 def _by_encounter(_: Database) -> ClauseElement:
@@ -50,13 +46,22 @@ def _by_patient(_: Database) -> ClauseElement:
     return _with(encounters.c.patient_id)
 
 
-def by_rows(database: Database, rows: Sequence[int]) -> list[Record]:
-    """The records in this order. Raises `Stale` if one has been deleted or replaced since the search."""
-    (joined,) = database.quick(_by_rows, rows=database.listed(rows))
-    found = dict(zip(*(orjson.loads(f"[{texts or ''}]") for texts in joined), strict=True))
+def _in_order(database: Database, rows: Sequence[int]) -> list[Any]:
+    found = {row[0]: row for row in database.quick(_by_rows, rows=database.listed(rows))}
     if len(found) < len(rows):
         raise Stale
-    return list(map(found.__getitem__, rows))
+    return [found[row] for row in rows]
+
+
+def by_rows(database: Database, rows: Sequence[int]) -> list[Record]:
+    """The records in this order. Raises `Stale` if one has been deleted or replaced since the search."""
+    return [orjson.loads(record) for _, record, _ in _in_order(database, rows)]
+
+
+def by_rows_followed(database: Database, rows: Sequence[int]) -> tuple[list[Record], list[FollowUp]]:
+    """As `by_rows`, with what followed each encounter."""
+    found = _in_order(database, rows)
+    return [orjson.loads(text) for _, text, _ in found], [orjson.loads(text) if text else {} for _, _, text in found]
 
 
 def encounter(database: Database, encounter_id: str) -> Record:
@@ -67,8 +72,9 @@ def encounter(database: Database, encounter_id: str) -> Record:
 
 
 def patient(database: Database, patient_id: str) -> list[Record]:
+    """Oldest first, in the order from which their histories were made."""
     if rows := database.quick(_by_patient, id=patient_id):
-        return in_order(orjson.loads(text) for (text,) in rows)
+        return [orjson.loads(text) for (text,) in rows]
     raise NearcaseError("not_found", "No stored patient has this id", "patient_id")
 
 

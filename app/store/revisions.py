@@ -1,6 +1,7 @@
 """The counter row, which puts all writes in one order."""
 
 import secrets
+from array import array
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -49,11 +50,18 @@ def begin_write(connection: Connection) -> int:
     return write_id
 
 
-def advance(connection: Connection, now: State, write_id: int | None = None, added: int = 0, **changes: object) -> None:
+def advance(
+    connection: Connection,
+    now: State,
+    write_id: int | None = None,
+    added: int = 0,
+    patients: bytes | None = None,
+    **changes: object,
+) -> None:
     """Makes revision `now.revision + 1` of the locked state, which publishes the write's rows."""
     write_id = begin_write(connection) if write_id is None else write_id
     mine = update(writes).where(writes.c.id == write_id, ~writes.c.abandoned)
-    if not connection.execute(mine.values(revision=now.revision + 1, added=added)).rowcount:
+    if not connection.execute(mine.values(revision=now.revision + 1, added=added, patients=patients)).rowcount:
         raise Stale
     connection.execute(update(state).values(revision=now.revision + 1, write_id=write_id, **changes))
 
@@ -75,8 +83,19 @@ def added_since(connection: Connection, revision: int, besides: int = -1) -> int
     return int(connection.scalar(total) or 0)
 
 
+def touched_since(connection: Connection, revision: int) -> set[int]:
+    """The keyed hashes of the patients whom requests have written or deleted after this revision."""
+    lists = connection.scalars(select(writes.c.patients).where(writes.c.revision > revision))
+    return {key for packed in lists if packed for key in array("q", packed)}
+
+
+def forget_touched(connection: Connection) -> None:
+    """The caller holds the bulk lock, so no load needs them."""
+    connection.execute(update(writes).where(writes.c.patients.is_not(None)).values(patients=None))
+
+
 def scrub(database: Database) -> None:
-    """Clears deleted data out of the database's files, if there has been a delete since the last time."""
+    """Clears deleted data out of the database's files, if anything was deleted or replaced since the last time."""
     if erased := current(database).erased:
         database.scrub()
         with database.writing() as connection:

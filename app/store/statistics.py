@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
+from functools import cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ Key = tuple[str, str, str]
 Counts = Counter[Key]
 ENCOUNTERS: Key = ("encounters", "", "")
 OUTCOME_SCALE = 10**12
+_LONGEST_ANSWER = 60
 _FORMS = {bool: "boolean", str: "text"}
 
 
@@ -29,10 +31,26 @@ class Entry(NamedTuple):
     title: str | None
 
 
+def treatment_counts(encounters: Iterable[Encounter], terminology: Terminology) -> Counts:
+    """How many of the encounters have a drug of each class, and, with its code as the form, each ingredient."""
+
+    @cache
+    def keys(code: str) -> list[Key]:
+        pairs = terminology.treatments(code)
+        return [("treatments", kind, form) for kind, drug in pairs for form in ("", drug) if form != kind]
+
+    return Counter(chain(*[set(chain(*map(keys, e["medications"]))) for e in encounters if "medications" in e]))
+
+
 def treatments(encounters: Iterable[Encounter], terminology: Terminology) -> Counter[str]:
     """How many of the encounters have a drug of each class."""
-    drug_class = terminology.drug_class
-    return Counter(chain(*[set(map(drug_class, e["medications"])) for e in encounters if "medications" in e]))
+    return Counter({kind: n for (_, kind, form), n in treatment_counts(encounters, terminology).items() if not form})
+
+
+def answers(encounter: Encounter) -> dict[str, str]:
+    """The results that are short texts. Each is counted once for each patient who has given it."""
+    values = ((name, v["value"] if type(v) is dict else v) for name, v in encounter.get("observations", {}).items())
+    return {name: text for name, v in values if type(v) is str and 0 < len(text := v.strip()) <= _LONGEST_ANSWER}
 
 
 def count(records: Sequence[Encounter], terminology: Terminology) -> Counts:
@@ -43,7 +61,7 @@ def count(records: Sequence[Encounter], terminology: Terminology) -> Counts:
 
     for field in CODE_FIELDS:
         add(field, Counter(chain(*[record.get(field, ()) for record in records])))
-    add("treatments", treatments(records, terminology))
+    counts.update(treatment_counts(records, terminology))
     counts.update(
         ("observations", name, f"number {v.get('unit', '')}" if isinstance(v, dict) else _FORMS.get(type(v), "number"))
         for record in records

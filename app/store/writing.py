@@ -1,35 +1,36 @@
-"""Writes encounters: staged out of sight in any number of transactions, then published by one."""
+"""Writes rows and charts: staged out of sight in any number of transactions, then published by one."""
 
+from array import array
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-import orjson
 from sqlalchemy import Connection, delete, select, update
 
-from app.store import revisions, statistics
+from app.store import charts, erasures, patients, revisions, sources, statistics
 from app.store.database import Database
 from app.store.encodings import written_since
+from app.store.patients import Held, Standing
 from app.store.reading import PAGE, VISIBLE
 from app.store.revisions import Stale, State
-from app.store.tables import encodings, encounters, models, tombstones, writes
+from app.store.tables import encodings, encounters, models, state, tombstones, writes
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
 from ehr.terminology.trees import Terminology
+from ehr.timeline.filing import pages
+from ehr.timeline.sources import Source
 
 BULK = "bulk"  # the lock that loads, re-indexes and changes of terminology take in turn
 TAKEN = "This encounter id belongs to another patient. Delete that encounter first, or give each source its own ids"
 
 
-class Batch(NamedTuple):
-    """Records with all that can be worked out before the database is locked."""
-
-    records: Sequence[Record]
-    texts: Sequence[str]
-    attributes: Sequence[bytes]
-    encodings: Sequence[bytes]  # empty where no model encodes
-    counts: statistics.Counts
+class NewRow(NamedTuple):
+    record: Record
+    text: str
+    standing: Standing
+    attributes: bytes
+    encoding: bytes  # empty where no model encodes
 
 
 @dataclass
@@ -39,86 +40,118 @@ class Draft:
     database: Database
     base: State
     terminology: Terminology
-    id: int
+    sources: dict[str, Source]
+    id: int | None = None  # None until it has something to stage
     rows: int = 0
-    repeated: int = 0  # records that a later one in this same write replaced
-    replaced: int = 0
     counts: statistics.Counts = field(default_factory=Counter)
-    outdated: list[int] = field(default_factory=list)  # visible rows that its own will replace
+    titles: dict[str, str] = field(default_factory=dict)
+    # What changes in the published data when this write is published:
+    outdated: set[int] = field(default_factory=set)
+    restated: dict[int, Standing] = field(default_factory=dict)
+    outdated_charts: list[int] = field(default_factory=list)
+    outdated_names: set[charts.Name] = field(default_factory=set)
+    remembered: set[int] = field(default_factory=set)  # erasures
+    forgotten: set[int] = field(default_factory=set)
+    secrets: list[str] = field(default_factory=list)  # those of another store's erasures
+
+    def write_id(self, connection: Connection) -> int:
+        if self.id is None:
+            self.id = revisions.begin_write(connection)
+        return self.id
+
+    def changes_nothing(self, connection: Connection) -> bool:
+        pending = self.outdated, self.restated, self.outdated_charts, self.remembered, self.forgotten
+        return self.id is None and not any(pending) and not sources.changed(connection, self.sources.values())
 
 
-def stage(connection: Connection, draft: Draft, batch: Batch, refuse: Callable[[int], None]) -> None:
-    """Inserts a batch. `refuse` gets the position of a record whose id is another patient's, and may raise."""
-    database, records = draft.database, batch.records
-    numbers = revisions.reserve_rows(connection, len(records))
-    namesakes = select(encounters.c.encounter_id, encounters.c.patient_id, encounters.c.row_id, encounters.c.write_id)
-    namesakes = namesakes.where(
-        database.among(encounters.c.encounter_id, "ids"), VISIBLE | (encounters.c.write_id == draft.id)
+def current_rows(connection: Connection, draft: Draft, patient_ids: Sequence[str]) -> dict[str, list[Held]]:
+    """The patients' rows, oldest first, as they will be once the draft is published."""
+    found = patients.rows_of(draft.database, connection, patient_ids, draft.id)
+    for patient_id, rows in found.items():
+        rows = [row._replace(standing=draft.restated.get(row.row_id, row.standing)) for row in rows]
+        found[patient_id] = [row for row in rows if row.row_id not in draft.outdated]
+        found[patient_id].sort(key=lambda row: row.standing.position)
+    return found
+
+
+def owners(connection: Connection, draft: Draft, encounter_ids: Sequence[str]) -> dict[str, str]:
+    """The patient of each of these encounters that will be there once the draft is published."""
+    wanted = select(encounters.c.encounter_id, encounters.c.patient_id, encounters.c.row_id).where(
+        draft.database.among(encounters.c.encounter_id, "ids"),
+        VISIBLE | (encounters.c.write_id + 0 == (draft.id or -1)),
     )
-    found = connection.execute(namesakes, {"ids": database.listed([r["encounter_id"] for r in records])}).all()
-    owners = {row.encounter_id: row.patient_id for row in found}
-    kept: dict[str, int] = {}
-    for position, record in enumerate(records):
-        if owners.setdefault(record["encounter_id"], record["patient_id"]) != record["patient_id"]:
-            refuse(position)
-        else:
-            draft.repeated += record["encounter_id"] in kept
-            kept[record["encounter_id"]] = position
-    draft.outdated += [row.row_id for row in found if row.encounter_id in kept and row.write_id != draft.id]
-    own = [row.row_id for row in found if row.encounter_id in kept and row.write_id == draft.id]
-    dropped = [records[position] for position in set(range(len(records))).difference(kept.values())]
-    draft.counts.update(batch.counts)
-    draft.counts.subtract(
-        statistics.count(dropped + [r for _, r in _take(database, connection, own)], draft.terminology)
-    )
-    draft.rows += len(kept) - len(own)
-    draft.repeated += len(own)
-    rows = [
-        (numbers[i], draft.id, encounter_id, records[i]["patient_id"], batch.attributes[i], batch.texts[i])
-        for encounter_id, i in kept.items()
+    found = connection.execute(wanted, {"ids": draft.database.listed(encounter_ids)})
+    return {encounter_id: patient_id for encounter_id, patient_id, row in found if row not in draft.outdated}
+
+
+def stage(connection: Connection, draft: Draft, rows: Sequence[NewRow], replaced: Sequence[Held]) -> range:
+    """Inserts rows, and gives their numbers. `replaced` are rows of this same draft, which go at once."""
+    database, write_id = draft.database, draft.write_id(connection)
+    taken = _take(database, connection, [row.row_id for row in replaced])
+    draft.counts.subtract(patients.count([(row.record, row.standing) for row in taken], draft.terminology))
+    draft.rows += len(rows) - len(taken)
+    numbers = revisions.reserve_rows(connection, len(rows))
+    values = [
+        (
+            number,
+            write_id,
+            row.record["encounter_id"],
+            row.record["patient_id"],
+            row.attributes,
+            row.text,
+            *row.standing,
+        )
+        for number, row in zip(numbers, rows, strict=True)
     ]
-    database.insert(connection, encounters, rows)
-    if batch.encodings:
-        encoded = [(draft.base.model_id, numbers[i], batch.encodings[i]) for i in kept.values()]
-        database.insert(connection, encodings, encoded)
+    database.insert(connection, encounters, values)
+    encoded = [(draft.base.model_id, n, row.encoding) for n, row in zip(numbers, rows, strict=True) if row.encoding]
+    database.insert(connection, encodings, encoded)
+    return numbers
 
 
-def publish(connection: Connection, draft: Draft, titles: Mapping[str, str]) -> None:
-    now = revisions.locked(connection)
+def publish(connection: Connection, draft: Draft, touched: Sequence[int] = ()) -> None:
+    """`touched` has the keyed hashes of the patients of a request, which a running load must look at again."""
+    database, now = draft.database, revisions.locked(connection)
     if (now.model_id, now.terminology) != (draft.base.model_id, draft.base.terminology):
         raise Stale
-    if now.revision > draft.base.revision:  # others have written meanwhile, perhaps under the same ids
-        mine = encounters.alias()
-        owner = select(mine.c.patient_id).where(mine.c.encounter_id == encounters.c.encounter_id)
-        owner = owner.where(mine.c.write_id + 0 == draft.id)  # + 0: look it up by its id, not among the whole write
-        rivals = select(encounters.c.row_id, encounters.c.patient_id, owner.scalar_subquery())
-        for row, theirs, ours in connection.execute(rivals.where(written_since(draft.base.revision))).all():
-            if ours not in (None, theirs):
-                raise NearcaseError("id_conflict", TAKEN)
-            if ours:
-                draft.outdated.append(row)
-    draft.replaced = _remove(draft.database, connection, draft.outdated, now, draft.counts, draft.terminology)
-    statistics.apply(draft.database, connection, draft.counts, titles, now.revision + 1)
-    revisions.advance(connection, now, draft.id, draft.rows)
+    revision, write_id = now.revision + 1, draft.write_id(connection)
+    if now.revision > draft.base.revision:
+        _refuse_rivals(connection, draft, write_id)
+    for page in pages(sorted(draft.outdated), PAGE):
+        taken = _take(database, connection, page)
+        database.insert(connection, tombstones, [(row.row_id, revision) for row in taken])
+        draft.counts.subtract(patients.count([(row.record, row.standing) for row in taken], draft.terminology))
+    for page in pages(sorted(draft.restated), PAGE):
+        _restate(connection, draft, page)
+    charts.remove(database, connection, draft.outdated_charts, draft.outdated_names)
+    erasures.forget(database, connection, draft.forgotten, draft.base.revision)
+    erasures.remember(database, connection, draft.remembered, revision)
+    if draft.secrets:
+        erasures.add_secrets(connection, draft.secrets)
+    draft.counts.update(sources.save(connection, draft.sources.values()))
+    statistics.apply(database, connection, draft.counts, draft.titles, revision)
+    erased = revision if draft.outdated or draft.outdated_charts else now.erased
+    revisions.advance(connection, now, write_id, draft.rows, array("q", touched).tobytes() or None, erased=erased)
 
 
-def erase(
-    database: Database, column: Literal["encounter_id", "patient_id"], value: str, base: State, terminology: Terminology
-) -> str | None:
-    """Deletes the encounters with this id, and gives their patient's id if there were any."""
-    with database.writing() as connection:
-        now = revisions.locked(connection)
-        if now.terminology != base.terminology:
-            raise Stale
-        matching = select(encounters.c.row_id, encounters.c.patient_id).where(encounters.c[column] == value)
-        found = connection.execute(matching.where(VISIBLE)).all()
-        if not found:
-            return None
-        counts: statistics.Counts = Counter()
-        _remove(database, connection, [row.row_id for row in found], now, counts, terminology)
-        statistics.apply(database, connection, counts, {}, now.revision + 1)
-        revisions.advance(connection, now, erased=now.revision + 1)
-    return str(found[0].patient_id)
+def _refuse_rivals(connection: Connection, draft: Draft, write_id: int) -> None:
+    """Others have written since the draft began, and may have given one of its ids to another patient."""
+    mine = encounters.alias()
+    owner = select(mine.c.patient_id).where(mine.c.encounter_id == encounters.c.encounter_id)
+    owner = owner.where(mine.c.write_id + 0 == write_id)  # + 0: look it up by its id, not among the whole write
+    rivals = select(encounters.c.row_id, encounters.c.patient_id, owner.scalar_subquery())
+    for row, theirs, ours in connection.execute(rivals.where(written_since(draft.base.revision))).all():
+        if ours not in (None, theirs) and row not in draft.outdated:
+            raise NearcaseError("id_conflict", TAKEN)
+
+
+def _restate(connection: Connection, draft: Draft, rows: Sequence[int]) -> None:
+    wanted = select(*patients.COLUMNS).where(draft.database.among(encounters.c.row_id, "rows"))
+    found = list(map(patients.held, connection.execute(wanted, {"rows": draft.database.listed(rows)})))
+    draft.counts.subtract(patients.count_standings([(row.record, row.standing) for row in found], draft.terminology))
+    changed = [(row.record, draft.restated[row.row_id]) for row in found]
+    draft.counts.update(patients.count_standings(changed, draft.terminology))
+    patients.restate(connection, [(row.row_id, draft.restated[row.row_id]) for row in found])
 
 
 def discard_drafts(database: Database) -> None:
@@ -130,13 +163,16 @@ def discard_drafts(database: Database) -> None:
         more = True
         while more:
             with database.writing() as connection:
+                now = revisions.locked(connection)
                 page = select(encounters.c.row_id).where(encounters.c.write_id == write_id).limit(PAGE)
                 more = bool(_take(database, connection, connection.scalars(page).all()))
+                more |= charts.discard(database, connection, write_id)
                 if not more:
                     connection.execute(delete(writes).where(writes.c.id == write_id))
+                    connection.execute(update(state).values(erased=max(1, now.revision)))
 
 
-def _take(database: Database, connection: Connection, rows: Sequence[int]) -> list[tuple[int, Record]]:
+def _take(database: Database, connection: Connection, rows: Sequence[int]) -> list[Held]:
     """Deletes rows with their encodings, and gives those that were still there."""
     if not rows:
         return []
@@ -145,23 +181,4 @@ def _take(database: Database, connection: Connection, rows: Sequence[int]) -> li
     for model_id in connection.scalars(select(models.c.id)).all():  # given a subquery, PostgreSQL may scan them all
         connection.execute(theirs.where(encodings.c.model_id == model_id), listed)
     taken = delete(encounters).where(database.among(encounters.c.row_id, "rows"))
-    found = connection.execute(taken.returning(encounters.c.row_id, encounters.c.record), listed)
-    return [(row, orjson.loads(text)) for row, text in found]
-
-
-def _remove(
-    database: Database,
-    connection: Connection,
-    rows: Sequence[int],
-    now: State,
-    counts: statistics.Counts,
-    terminology: Terminology,
-) -> int:
-    """Takes visible rows out of the next revision and out of `counts`, and gives their number."""
-    removed = 0
-    for start in range(0, len(rows), PAGE):
-        taken = _take(database, connection, rows[start : start + PAGE])
-        database.insert(connection, tombstones, [(row, now.revision + 1) for row, _ in taken])
-        counts.subtract(statistics.count([record for _, record in taken], terminology))
-        removed += len(taken)
-    return removed
+    return list(map(patients.held, connection.execute(taken.returning(*patients.COLUMNS), listed)))

@@ -10,9 +10,9 @@ from contextlib import suppress
 import httpx
 from sqlalchemy import select
 
-from app.ingest.ingest import BULK
 from app.store import reading
 from app.store.tables import writes
+from app.store.writing import BULK
 from benchmarks.trials.rig import repeating
 from tests.support.servers import wait_for
 from tests.support.site import copy_of

@@ -1,8 +1,6 @@
 """What every reader is given: the user's options, and the summary in which it accounts for each row."""
 
-import math
 import re
-import time
 from array import array
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +17,6 @@ from ehr.terminology.trees import Terminology
 
 _MAX_CAUSES = 200
 _MAX_EXAMPLES = 20
-_YEAR = 365 * 86_400
 
 
 @dataclass(frozen=True)
@@ -50,7 +47,6 @@ class Summary:
         self.warnings: list[str] = []
         self.titles: dict[str, str] = {}
         self._observations = 0
-        self._latest = -math.inf
         self._patients = array("q")  # hashes, at 8 bytes an encounter
 
     def count(self, record: Record) -> None:
@@ -58,15 +54,6 @@ class Summary:
         self._patients.append(hash(record["patient_id"]))
         self._observations += len(record.get("observations", ()))
         self.codes.update([code for field in CODE_FIELDS for code in record.get(field, ())])
-
-    def note_span(self, start: float | None, end: float | None) -> None:
-        """Hears of every encounter's times before any is assembled."""
-        self._latest = max(self._latest, end or start or -math.inf)
-
-    @property
-    def followed_until(self) -> float:
-        """The export's last moment. Dates far in the future were shifted for each patient, and do not show it."""
-        return math.inf if self._latest > time.time() + _YEAR else self._latest
 
     def leave_out(self, cause: str, count: int = 1, name: str | None = None) -> None:
         if not count:

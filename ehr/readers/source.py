@@ -1,133 +1,47 @@
-"""The way in: finds the exports among some paths, and reads each with its format's reader."""
+"""The way in: what some paths state, and the records that this makes."""
 
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from itertools import repeat
+from itertools import chain
 from pathlib import Path
 
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
-from ehr.readers import mimic
-from ehr.readers.exports import Tables, find_tables
-from ehr.readers.fhir.reader import read_fhir
-from ehr.readers.files import head, suffix
-from ehr.readers.jsonl import read_jsonl
-from ehr.readers.omop import reader as omop
+from ehr.readers.carried import Carried
+from ehr.readers.formats import FORMATS, Statement, readers
 from ehr.readers.reading import Reading, ReadOptions, Summary
-from ehr.readers.sheets import TABLES, column_key, sheets
-from ehr.readers.tables.reader import read_tables
 from ehr.terminology.trees import Terminology
-from ehr.timeline.as_of import Coverage
 from ehr.timeline.facts import Unit
 from ehr.timeline.filing import Filing
 from ehr.timeline.outcomes import STILL_OPEN, with_outcomes
 from ehr.timeline.rows import Table
 from ehr.timeline.sources import Source, count_waiting
-from ehr.timeline.times import day_of
 
-__all__ = ["FORMATS", "ReadOptions", "Summary", "read"]
-
-Statement = Unit | Table | tuple[Record, str]
-FORMATS = ("jsonl", "table", "fhir", "omop", "mimic")
-_JSON = {".jsonl", ".ndjson", ".json"}
-_ARCHIVES = {".zip", ".tar", ".tgz", ".7z", ".bz2", ".xz", ".zst"}
-_STATISTICAL = {
-    ".xpt": "SAS transport (XPT)", ".sas7bdat": "SAS", ".sav": "SPSS", ".zsav": "SPSS", ".por": "SPSS", ".dta": "Stata",
-    ".rds": "R", ".rda": "R", ".rdata": "R", ".mat": "MATLAB", ".h5": "HDF5", ".hdf5": "HDF5", ".feather": "Feather",
-    ".arrow": "Arrow", ".avro": "Avro", ".orc": "ORC", ".pkl": "Pickle", ".pickle": "Pickle", ".mdb": "Access",
-    ".accdb": "Access", ".dbf": "dBase", ".db": "Database", ".sqlite": "SQLite", ".duckdb": "DuckDB", ".sql": "SQL",
-    ".numbers": "Numbers",
-}  # fmt: skip
-_DOCUMENTS = {".pdf": "PDF", ".doc": "Word", ".docx": "Word", ".dcm": "DICOM", ".hl7": "HL7 version 2"}
-_EXPORTS = {
-    "mimic": (mimic.NEEDED, mimic.TABLES, "subject_id", mimic.read_mimic),
-    "omop": (omop.NEEDED, omop.TABLES, "person_id", omop.read_omop),
-}
-_UNREAD = "files that hold nothing to read"
+__all__ = ["ReadOptions", "Statement", "Summary", "read"]
 
 
-def _files(folder: Path) -> list[Path]:
-    found = (path for path in sorted(folder.rglob("*")) if path.is_file())
-    hidden = (".", "~$", "__MACOSX")
-    return [path for path in found if not any(part.startswith(hidden) for part in path.relative_to(folder).parts)]
+def inputs(texts: Iterable[str]) -> list[Path | str]:
+    """A database's URL stays a text, and all else is a path."""
+    return [text if re.match(r"[A-Za-z][\w+]+://", text) else Path(text) for text in texts]
 
 
-def _export(files: list[Path], options: ReadOptions) -> tuple[str, Tables] | None:
-    """The MIMIC or OMOP export that these files are, if they are one."""
-    for name, (needed, names, key, _) in _EXPORTS.items():
-        if options.format not in (None, name) or (options.mapping and not options.format):
-            continue
-        tables = find_tables(files, names)
-        found = [tables[table] for table in needed if table in tables]
-        headers = (sheet.header for paths in found or tables.values() for sheet in sheets(paths[0], [key]))
-        if not options.format and not (len(tables) > 1 and any(key in map(column_key, it) for it in headers)):
-            continue
-        if not tables:
-            detail = f"{files[0].parent}: The {name.upper()} table {needed[0]} is missing. Name the whole folder."
-            raise NearcaseError("invalid_input", detail)
-        if found and len(folders := sorted({str(path.parent) for path in found[0]})) > 1:
-            raise NearcaseError("invalid_input", f"{folders[0]} and {folders[1]} are two exports. Name each folder.")
-        return name, tables
-    return None
+def shown(path: Path | str) -> str:
+    """A URL may hold a password."""
+    if isinstance(path, Path):
+        return str(path)
+    from ehr.readers.omop import database
+
+    return database.shown(path)
 
 
-def _format(path: Path, named: bool, options: ReadOptions) -> str | None:
-    """A file's format. One that was only found in a folder may have none, like a licence or a bulk export's log."""
-    ending = suffix(path)
-    if ending in _ARCHIVES and named:
-        raise NearcaseError("unreadable_file", f"{path}: Unpack it first. Of archives, only gzip is read.")
-    if ending in _STATISTICAL and named:
-        detail = f"{path}: {_STATISTICAL[ending]} files are not read. Save the table as CSV or Parquet."
-        raise NearcaseError("unreadable_file", detail)
-    if ending in _DOCUMENTS and named:
-        raise NearcaseError("unreadable_file", f"{path}: {_DOCUMENTS[ending]} files are not read")
-    if ending == ".xml" and named:
-        raise NearcaseError("unreadable_file", f"{path}: XML is not read. Ask the FHIR server for JSON.")
-    if named and options.format:
-        return options.format
-    if ending in TABLES:
-        found = "table"
-    elif ending in _JSON or named:
-        text = head(path)
-        if re.search(r'"resourceType"\s*:', text):
-            found = "fhir"
-        elif ending in _JSON or text.lstrip().startswith(("{", "[")):
-            found = "jsonl" if named or ending == ".jsonl" or "encounter_id" in text.lower() else ""
-        else:
-            found = "table"
-    else:
-        return None
-    return found if found and options.format in (None, found) else None
+def _databases(urls: Sequence[str], reading: Reading) -> Iterator[tuple[str, Iterable[Statement]]]:
+    for url in urls:
+        from ehr.readers.omop import database
 
-
-def _readers(paths: Sequence[Path], reading: Reading) -> Iterator[tuple[str, Iterable[Statement]]]:
-    options, leave_out = reading.options, reading.summary.leave_out
-    loose = [path for path in paths if not path.is_dir()]
-    by_format: dict[str, list[Path]] = {"jsonl": [], "fhir": [], "table": []}
-    for files in filter(None, [loose, *(_files(path) for path in paths if path.is_dir())]):
-        others = files
-        if export := _export(files, options):
-            others = [path for path in files if files is loose and suffix(path) in _JSON and not options.format]
-            used = {path for table in export[1].values() for path in table}
-            leave_out(f"files that the {export[0].upper()} reader does not use", len(set(files) - used - set(others)))
-            yield export[0], _EXPORTS[export[0]][3](export[1], reading)
-        for path in others:
-            if found := _format(path, files is loose, options):
-                by_format[found].append(path)
-            else:
-                kind = _STATISTICAL.get(suffix(path))
-                leave_out(f"{kind} files, which are not read" if kind else _UNREAD)
-    if options.mapping and options.format != "omop" and not (by_format["table"] or by_format["fhir"]):
-        raise NearcaseError("invalid_input", "A mapping describes tables or FHIR, and none of these files is either")
-    for path in by_format["jsonl"]:
-        yield "jsonl", read_jsonl(path, reading)
-    if by_format["fhir"]:
-        yield "fhir", read_fhir(by_format["fhir"], reading)
-    if by_format["table"]:
-        yield "table", read_tables(by_format["table"], reading)
+        yield "omop", database.read_database(url, reading)
 
 
 def statements(paths: Sequence[Path | str], reading: Reading) -> Iterator[tuple[str, Statement]]:
@@ -145,13 +59,23 @@ def statements(paths: Sequence[Path | str], reading: Reading) -> Iterator[tuple[
             )
             raise NearcaseError("unreadable_file", f"{path}: {cause}")
     reading.summary.terminology = reading.terminology
-    for format, emitted in _readers(files, replace(reading, named=frozenset(files))):
-        yield from zip(repeat(format), emitted)
+    found = False
+    urls = [path for path in paths if isinstance(path, str)]
+    if urls and options.format not in (None, "omop"):
+        raise NearcaseError("invalid_input", "Only OMOP is read from a database")
+    if options.schema and not urls:
+        raise NearcaseError("invalid_input", "A schema belongs to a database's URL, and none was given")
+    for format, emitted in chain(_databases(urls, reading), readers(files, replace(reading, named=frozenset(files)))):
+        for statement in emitted:
+            found = True
+            yield format, statement
+    if paths and not found:
+        raise nothing_found(paths, reading.summary)
 
 
 def nothing_found(paths: Sequence[Path | str], summary: Summary) -> NearcaseError:
     causes = "".join(f"\n  Left out: {cause}: {count:,}" for cause, count in summary.left_out.most_common(5))
-    return NearcaseError("no_encounters", f"{', '.join(map(str, paths[:5]))}: No encounters found{causes}")
+    return NearcaseError("no_encounters", f"{', '.join(map(shown, paths[:5]))}: No encounters found{causes}")
 
 
 def _made(source: Source, filing: Filing, reading: Reading) -> Iterator[tuple[Record, str]]:
@@ -179,12 +103,15 @@ def read(
     with ExitStack() as held:
         filings: dict[str, tuple[Source, Filing]] = {}
         for format, statement in statements(paths, reading):
+            if isinstance(statement, Carried):
+                yield from [(statement.record, statement.place)] if statement.record else ()
+                continue
             if not isinstance(statement, Unit | Table):
                 yield statement
                 continue
             if format not in filings:
-                coverage = Coverage(day_of(options.as_of).toordinal() if options.as_of else 0)
-                source = Source(format, options.id_prefix, options.window_hours, coverage=coverage)
+                source = Source(format, options.id_prefix, options.window_hours)
+                source.state_as_of(options.as_of)
                 filings[format] = source, held.enter_context(Filing())
             source, filing = filings[format]
             filing.add(statement)

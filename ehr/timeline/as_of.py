@@ -30,6 +30,10 @@ class Coverage:
         self._tomorrow = date.today().toordinal() + 1
         self._earliest = ""  # what starts before this cannot be among the latest
 
+    def __str__(self) -> str:
+        day = self.as_of()
+        return "dates are shifted" if day == SHIFTED else date.fromordinal(day).isoformat() if day else "no dates"
+
     def note(self, start: str | None, encounter_id: str) -> None:
         if start and start >= self._earliest and not is_placeholder(start):
             day = day_of(start).toordinal()

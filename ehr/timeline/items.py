@@ -67,7 +67,8 @@ def items_of(
         if key in made:
             fields = dict(visit.fields or {}) | {it: v for it, v in _fields(made[key]).items() if it == "outcomes"}
             items.append(visit._replace(id=key, part_of=None, aliases=(), fields=fields or None))
-    facts = [fact for _, _, fact in resolved(charts, definitions, uncounted)]
+    found = sorted(resolved(charts, definitions, uncounted), key=lambda it: (it[0].key, it[1]))
+    facts = [fact for _, _, fact in found]
     placed = list(zip(facts, visit_numbers(facts, visits), strict=True))
     placed += [pair for chart in charts if chart.rows for pair in _row_facts(chart.rows, visits)]
     for fact, number in placed:

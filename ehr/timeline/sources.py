@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import date, timedelta
 from typing import Any
 
 from ehr.encounter import Record, to_record
@@ -34,7 +35,7 @@ class Source:
     def from_json(cls, fields: dict[str, Any]) -> "Source":
         stated, *starts = fields["coverage"]
         coverage = Coverage(stated, *({(day, number) for day, number in some} for some in starts))
-        return cls(**fields | {"coverage": coverage})
+        return cls(fields["name"], fields["id_prefix"], fields["window_hours"], fields["has_deaths"], coverage)
 
     def to_json(self) -> dict[str, Any]:
         self.coverage.trim()
@@ -49,6 +50,8 @@ class Source:
         self.coverage.future |= other.coverage.future
 
     def state_as_of(self, day: str | None) -> None:
+        if day and day_of(day) > date.today() + timedelta(days=1):
+            raise NearcaseError("invalid_input", "The as-of day is in the future, and it can never be moved back")
         if day:
             self.coverage.stated = max(self.coverage.stated, day_of(day).toordinal())
 

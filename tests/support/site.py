@@ -4,11 +4,12 @@ from fastapi.testclient import TestClient
 
 from app.api.factory import create_app
 from app.indexing import reindex
-from app.ingest import ingest
+from app.ingest import load
 from app.service import Service
 from app.store import keys
 from app.training import catalog
 from app.training.train import train
+from ehr.readers.reading import Reading, ReadOptions, Summary
 from ehr.terminology.trees import Terminology
 from model.retrieval.retriever import RetrieverSettings
 
@@ -28,7 +29,14 @@ class Site:
         return client
 
     def load(self, records, staged=lambda _: None):
-        return ingest.load(self.service, ((r, f"row {i}") for i, r in enumerate(records, 1)), {}, staged)
+        placed = ((record, f"row {number}") for number, record in enumerate(records, 1))
+        return self.feed(placed, "jsonl", staged)
+
+    def feed(self, statements, format="fhir", staged=lambda _: None, options=None, **read):
+        """Loads what a reader would emit. `summary` then has the counts."""
+        self.summary = Summary()
+        reading = Reading(ReadOptions(**read), self.summary, Terminology())
+        return load.load(self.service, ((format, it) for it in statements), reading, options, staged)
 
     def activate(self, model):
         catalog.add(self.service, model)

@@ -39,7 +39,7 @@ def exported(nearcase, **changes):
 
 def test_load_counts_and_export_gives_back_what_went_in(nearcase, file_of, records):
     assert "Added 30 and replaced 0" in nearcase("load", file_of(records[:30])).stdout
-    assert "Added 10 and replaced 10" in nearcase("load", file_of(records[20:40])).stdout
+    assert "Removed 0, and left 10 unchanged" in nearcase("load", file_of(records[20:40])).stdout
     assert exported(nearcase) == records[:40]
     assert [json.loads(line) for line in nearcase("convert", file_of(records[:3])).stdout.splitlines()] == records[:3]
 

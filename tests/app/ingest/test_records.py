@@ -2,7 +2,8 @@ from urllib.parse import quote
 
 import pytest
 
-from app.ingest import ingest
+from app.ingest import load
+from app.ingest.delete import delete
 from app.store import concepts, revisions, writing
 from app.store.tables import encodings, encounters
 from ehr.errors import NearcaseError
@@ -101,7 +102,7 @@ def test_a_query_outruns_a_delete_of_its_neighbor(site, records, monkeypatch):
     nearest = site.found(anonymous(records[0]))[0]
     follower = site.http.app.state.follower
     before = follower.serving()
-    ingest.delete(site.service, "encounter_id", nearest)
+    delete(site.service, "encounter_id", nearest)
     answers = iter([before])
     monkeypatch.setattr(follower, "if_current", lambda: next(answers, None))
     found = site.found(anonymous(records[0]))
@@ -111,7 +112,7 @@ def test_a_query_outruns_a_delete_of_its_neighbor(site, records, monkeypatch):
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(ingest, "BATCH", 4)
+    monkeypatch.setattr(load, "BATCH", 4)
 
 
 def test_a_load_is_unseen_until_it_ends_and_holds_up_no_query_or_write(site, small_batches):
@@ -124,9 +125,11 @@ def test_a_load_is_unseen_until_it_ends_and_holds_up_no_query_or_write(site, sma
         site.store(copy_of(NEW, "load3", age=2), copy_of(NEW, "side"))
         site.http.delete("/patients/load1")
 
-    assert site.load([*batch, batch[5]], meanwhile) == (8, 3)
-    assert len(site.found(NEW, k=100, filter={"tags": {"from": ["load"]}})) == 10
-    assert [site.http.get(f"/patients/load{n}").json() for n in range(10)] == [[record] for record in batch]
+    site.load([*batch, batch[5]], meanwhile)
+    assert len(site.found(NEW, k=100, filter={"tags": {"from": ["load"]}})) == 8
+    assert site.http.get("/patients/load1").status_code == 404
+    assert site.http.get("/patients/load3").json() == [copy_of(NEW, "load3", age=2)]
+    assert all(site.http.get(f"/patients/load{n}").json() == [batch[n]] for n in (0, 2, *range(4, 10)))
     assert site.http.app.state.follower.serving().population.encounters == rows_in(site, encounters)
 
 
@@ -136,7 +139,7 @@ def test_a_load_that_fails_stores_nothing(empty, small_batches):
         empty.load([*batch, copy_of(NEW, "rival", "load0-1")])
     assert rows_in(empty, encounters) == 0
     with pytest.raises(NearcaseError, match="another patient"):
-        empty.load(batch[:4], lambda _: empty.store(copy_of(NEW, "rival", "load0-1")))
+        empty.load(batch[:8], lambda _: empty.store(copy_of(NEW, "rival", "load3-1")))
     assert rows_in(empty, encounters) == 1
 
 
