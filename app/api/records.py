@@ -60,7 +60,7 @@ def _store_bundle(call: WriteCall, bundle: object, query: FeedOptions) -> Stored
 @router.post("/encounters")
 def store_encounters(
     call: WriteCall,
-    body: Annotated[RecordsOrBundle, Body(examples=[[examples.RECORD]])],
+    body: Annotated[RecordsOrBundle, Body(examples=[examples.RECORDS])],
     query: Annotated[FeedOptions, Query()],
 ) -> Stored:
     """Stores a list of records, each of which replaces its encounter, or adds a FHIR Bundle to its patients' facts.

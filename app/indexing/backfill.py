@@ -28,11 +28,11 @@ def missing(
 
 
 def encode_missing(service: Service, model_id: str, progress: Callable[[float], None] | None = None) -> None:
-    """Encodes the published rows in short transactions. It takes no lock for longer, and can run twice at once."""
+    """Encodes the rows published so far, in short transactions. Two processes can do so at once."""
     database = service.database
     with database.connected() as reader:
-        last = reading.last_row(reader)
-        for encoded in missing(service, reader, model_id, reading.VISIBLE):
+        last, present = reading.last_row(reader), encodings.written_by(revisions.seen_by(reader).revision)
+        for encoded in missing(service, reader, model_id, present):
             with database.writing() as connection:
                 revisions.locked(connection)
                 encodings.add(database, connection, model_id, encoded)

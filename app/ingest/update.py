@@ -7,7 +7,6 @@ from typing import NamedTuple, TypeVar
 import orjson
 from sqlalchemy import Connection
 
-from app.indexing import attributes
 from app.indexing.encoding import encode
 from app.ingest.versions import Change, Version, is_same, versions_after
 from app.service import Service
@@ -191,7 +190,7 @@ class Update:
         retriever = self.service.model(draft.base.model_id).retriever if draft.base.model_id and fresh else None
         encoded = encode(retriever, records, [it.history for it in fresh if it.history]) or [b""] * len(fresh)
         rows = [
-            NewRow(it.record, orjson.dumps(it.record).decode(), it.standing, attributes.pack(it.record), encoding)
+            NewRow(it.record, orjson.dumps(it.record).decode(), it.standing, encoding)
             for it, encoding in zip(fresh, encoded, strict=True)
         ]
         draft.counts.update(patients.count([(it.record, it.standing) for it in fresh], draft.terminology))

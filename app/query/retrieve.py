@@ -14,7 +14,6 @@ from app.store.database import Database
 from app.store.revisions import Stale
 from ehr.encounter import Encounter, Record, in_order
 from ehr.errors import NearcaseError, Notice
-from ehr.follow_up import FollowUp
 from ehr.history import History, histories
 from ehr.readers.fhir.bundle import bundle_history
 from model.retrieval.facts import PARTS
@@ -54,8 +53,7 @@ def retrieve(database: Database, serving: ServingState, request: RetrieveQuery, 
     lengths = Lengths.of(retriever, serving.population.encounters, reweighted)
     ranking = rank(retriever, serving.index, query, request.get("k", K), size, where, lengths)
     rows = list(dict.fromkeys(ranking.cohort + ranking.ids))
-    records = reading.by_rows(database, rows)
-    followed = [FollowUp() for _ in records]
+    records, followed = reading.by_rows_followed(database, rows)
     by_row, members = dict(zip(rows, records, strict=True)), records[: len(ranking.cohort)]
 
     neighbors = _neighbors(retriever, query, ranking, [by_row[row] for row in ranking.ids], serving)

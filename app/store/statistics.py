@@ -16,7 +16,8 @@ from ehr.encounter import CODE_FIELDS, Encounter, plain_outcomes
 from ehr.terminology.trees import Terminology
 
 # (kind, name, form). An observation's form is "boolean", "text", "number", or "number " and its unit.
-# An outcome is counted under "" wherever it is recorded, and also under "number" where it is neither 0 nor 1.
+# An outcome is counted under "" wherever it is recorded, under "numeral" where it is not a truth value, under
+# "number" where it is neither 0 nor 1, and under "negative" where it is below 0.
 Key = tuple[str, str, str]
 Counts = Counter[Key]
 ENCOUNTERS: Key = ("encounters", "", "")
@@ -67,11 +68,13 @@ def count(records: Sequence[Encounter], terminology: Terminology) -> Counts:
         for record in records
         for name, v in record.get("observations", {}).items()
     )
-    outcomes = Counter(chain.from_iterable(plain_outcomes(record).items() for record in records))
-    for (name, value), n in outcomes.items():
+    outcomes = Counter((*pair, type(pair[1])) for record in records for pair in plain_outcomes(record).items())
+    for (name, value, kind), n in outcomes.items():
         counts["outcomes", name, ""] += n
         counts["outcome_sums", name, ""] += n * round(Fraction(value) * OUTCOME_SCALE)
         counts["outcomes", name, "number"] += n * (value not in (0, 1))
+        counts["outcomes", name, "numeral"] += n * (kind is not bool)
+        counts["outcomes", name, "negative"] += n * (value < 0)
     return counts
 
 

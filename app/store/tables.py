@@ -43,7 +43,6 @@ encounters = Table(
     Column("write_id", Number, nullable=False, index=True),
     Column("encounter_id", Text, nullable=False),
     Column("patient_id", Text, nullable=False),
-    Column("attributes", LargeBinary, nullable=False),
     Column("record", Text, nullable=False),
     Column("source", Text, nullable=False, server_default="jsonl"),
     Column("origin", Integer, nullable=False, server_default="2"),

@@ -29,7 +29,6 @@ class NewRow(NamedTuple):
     record: Record
     text: str
     standing: Standing
-    attributes: bytes
     encoding: bytes  # empty where no model encodes
 
 
@@ -97,7 +96,6 @@ def stage(connection: Connection, draft: Draft, rows: Sequence[NewRow], replaced
             write_id,
             row.record["encounter_id"],
             row.record["patient_id"],
-            row.attributes,
             row.text,
             *row.standing,
         )

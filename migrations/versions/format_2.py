@@ -24,7 +24,7 @@ def rename_to_plain_words() -> None:
     op.drop_index("ix_tallies_revision")
     op.rename_table("tallies", "statistics")
     op.create_index("ix_statistics_revision", "statistics", ["revision"])
-    op.alter_column("encounters", "facets", new_column_name="attributes")
+    op.drop_column("encounters", "facets")
 
 
 def derive_by_patient() -> None:
