@@ -1,170 +1,142 @@
-"""The codes that a person can pick and the words for them: the stored ones first, and then the terminology's."""
+"""The codes that a person can pick, and the words for them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from functools import cache, cached_property, lru_cache
-from typing import Literal, NotRequired, cast, get_args
+import math
+from collections import Counter
+from functools import lru_cache
+from itertools import chain
+from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
 from app.codebook import labels
-from app.codebook.search import Entry, entry, matching
+from app.codebook.choices import Added, Choices
+from app.codebook.stored import KINDS, Kind, Stored
+from app.codebook.words import words
 from app.indexing.serving import ServingState
-from ehr.terminology.codes import ICD, normalize, system_of
-from ehr.terminology.trees import Concept, built_in
+from ehr.terminology import analytes
+from ehr.terminology.codes import normalize
+from ehr.terminology.units import normal_unit
 
-Kind = Literal["diagnoses", "procedures", "medications", "observations"]
-KINDS: tuple[Kind, ...] = get_args(Kind)
-_SHIPPED = ("icd10cm", "icd9cm")
-_stored_entry = lru_cache(1 << 17)(entry)
+_MOST_WORDS = 12
+_MOST_CORRECTED = 4
+_QUALIFIERS = words(
+    "acute chronic mild moderate severe left right bilateral recurrent suspected possible probable likely known new "
+    "onset stable advanced early longstanding controlled uncontrolled poorly well decompensated compensated attack"
+)
+_CLOSE = 1.8  # the cost up to which a match of all the words beats one without the qualifiers
+_STORED_FIRST = 0.3  # too little to put a stored, specific code before the general one
+_STORED_AFTER = 3
 
 
 class Described(TypedDict):
-    """`label` is the title, or else words made from the code. `category` is what related diagnoses share."""
+    """`label` is the title, or else words made from the code. `category` is what related diagnoses share.
+
+    `count` is how often stored encounters list it or a code under it. A result has its commonest `form`, the `units`
+    in which it may be given, the stored ones first, and the `values` that several patients have as text.
+    """
 
     code: str
     title: str | None
     label: str
     category: str
-
-
-class Found(Described):
-    """`count` is how often stored encounters list it or a code under it. An observation has its commonest `form`."""
-
-    count: int
+    count: int | None
     form: NotRequired[Literal["number", "boolean", "text"]]
     units: NotRequired[list[str]]
+    values: NotRequired[list[str]]
 
 
 def _is_range(code: str) -> bool:
-    return system_of(code) in ICD and "-" in code
-
-
-def _broadest_first(concepts: Mapping[str, Concept]) -> list[Entry]:
-    """A concept that only maps to another, such as one of a drug's many NDCs, comes last."""
-    titled = [concept for concept in concepts.values() if concept.title]
-    titled.sort(key=lambda c: (bool(c.maps_to), _is_range(c.code), len(c.code), c.code))
-    return [entry(concept.code, concept.title or "") for concept in titled]
-
-
-@cache
-def _shipped(system: str) -> list[Entry]:
-    return _broadest_first(built_in(system))
+    return code.startswith("icd") and "-" in code
 
 
 class Codebook:
     """One revision's codes. Each table is built when it is first needed."""
 
-    def __init__(self, serving: ServingState, before: "Codebook | None" = None) -> None:
-        self.population, self.terminology = serving.population, serving.terminology
-        added = self.terminology.added
-        self._added: Callable[[], list[Entry]] = cache(lambda: _broadest_first(added))
-        if before and before.terminology.added is added:
-            self._added = before._added
-        self._tables: dict[Kind | None, tuple[Counter[str], list[Entry]]] = {}
-
-    def _listed(self, *kinds: str) -> Iterator[tuple[str, str, str, int]]:
-        """A count of 0 is what a deleted encounter leaves, and its codes must not outlive it."""
-        return ((*key, amount) for key, amount in self.population.amounts.items() if amount and key[0] in kinds)
-
-    @cached_property
-    def _members(self) -> dict[str, list[str]]:
-        members = defaultdict(list)
-        for _, code, _, _ in sorted(self._listed("medications"), key=lambda drug: (-drug[3], drug[1])):
-            if title := self.terminology.title(code):
-                for node in self.terminology.lineage(code):
-                    members[node].append(title)
-        return dict(members)
-
-    @cached_property
-    def _forms(self) -> dict[str, list[str]]:
-        forms = defaultdict(list)
-        for _, name, form, _ in sorted(self._listed("observations"), key=lambda result: (-result[3], result[2])):
-            forms[name].append(form)
-        return dict(forms)
+    def __init__(self, serving: ServingState, least: int = 1, before: "Codebook | None" = None) -> None:
+        self.population, self._stored = serving.population, Stored(serving.population, serving.terminology, least)
+        self.terminology = self._stored.terminology
+        unchanged = before and before._added.concepts is self.terminology.added
+        self._added: Added = before._added if before and unchanged else Added(self.terminology.added)
+        self._choices = lru_cache(len(KINDS))(lambda kind: Choices(kind, self._stored, self._added, self.label))
 
     def label(self, code: str) -> str:
         title = self.terminology.title
         if own := title(code):
             return own
-        if code in self._members:
-            return labels.by_members(self._members[code])
         if above := next(filter(None, map(title, self.terminology.lineage(code))), None):
             return f"{above} ({code.partition(':')[2]})"
         return labels.spelt_out(code)
 
-    def describe(self, name: str) -> Described:
-        code = name
-        if name not in self._forms:
-            with suppress(ValueError):  # an outcome's or an observation's name need be no code
-                code = normalize(name)
-        category = self.terminology.levels(code).category
-        return {"code": code, "title": self.terminology.title(code), "label": self.label(code), "category": category}
+    def _count(self, code: str, kinds: tuple[Kind, ...]) -> int:
+        standard = self.terminology.standard(code)
+        counts = (self._stored.counts(kind) for kind in kinds)
+        return sum(own[code] or own[standard] for own in counts)
 
-    def _stored(self, kind: Kind | None) -> tuple[Counter[str], list[Entry]]:
-        """The commonest first. Of the codes above them that no encounter lists, only categories keep their place."""
-        if kind not in self._tables:
-            counts: Counter[str] = Counter()
-            leading = set()
-            for field, code, _, amount in self._listed(*([kind] if kind else KINDS)):
-                line = () if field == "observations" else self.terminology.lineage(code)
-                for node in {code, *line}:
-                    counts[node] += amount
-                leading |= {code, self.terminology.levels(code).category} if field == "diagnoses" else {code}
-            order = sorted(counts, key=lambda code: (code not in leading, -counts[code], -len(code), code))
-            self._tables[kind] = counts, [_stored_entry(code, self.label(code)) for code in order]
-        return self._tables[kind]
+    def describe(self, name: str, kinds: tuple[Kind, ...] = KINDS) -> Described:
+        forms = self._stored.forms(name) if "observations" in kinds else Counter()
+        try:
+            code = name if name in self._stored.counts("observations") else normalize(name)
+        except ValueError:  # an outcome's or an observation's name need be no code
+            code = name
+        item: Described = {
+            "code": code,
+            "title": self.terminology.title(code),
+            "label": self.label(code),
+            "category": self.terminology.levels(code).category,
+            "count": forms.total() or self._count(code, kinds),
+        }
+        match = analytes.find(self.terminology.standard(code)) if "observations" in kinds else None
+        if forms or match:
+            ordered = [form for form, _ in forms.most_common()] or ["number"]
+            item["form"] = "boolean" if ordered[0] == "boolean" else "text" if ordered[0] == "text" else "number"
+            units = [form.removeprefix("number").strip() for form in ordered if form.startswith("number")]
+            known = set(map(normal_unit, units))
+            more = match.analyte.units if match and item["form"] == "number" else ()
+            item["units"] = [*(units if forms else ()), *(unit for unit in more if normal_unit(unit) not in known)]
+            if "text" in forms:
+                item["values"] = self._stored.values(code)
+        return item
 
-    def _candidates(self, typed: str, kind: Kind | None) -> Iterator[str]:
-        counts, stored = self._stored(kind)
-        systems = list(dict.fromkeys(map(system_of, counts)))
-        shipped = [system for system in dict.fromkeys([*systems, *_SHIPPED]) if system in ICD]
-        if kind not in (None, "diagnoses"):
-            shipped = []
-        for code in _whole_codes(typed, systems or shipped):
-            if code in counts or (system_of(code) in shipped and code in built_in(system_of(code))):
-                yield code
-        yield from matching(typed, stored)
-        if not typed.strip():
-            return
-        for code in matching(typed, self._added()):
-            # The user's table does not say what kind of thing a concept is, but its system does.
-            own = {system_of(code), system_of(self.terminology.standard(code))}
-            if not kind or not own.isdisjoint([*systems, *shipped]):
-                yield code
-        for system in shipped:
-            yield from matching(typed, _shipped(system))
+    def _costs(self, typed: str, kinds: tuple[Kind, ...]) -> dict[str, float]:
+        """If no name has all the words, qualifiers such as `mild` are left out, and then the spelling is corrected."""
+        every, spelt = list(map(self._choices, kinds)), words(typed)[:_MOST_WORDS]
+        found = [pair for own in every for pair in chain(own.by_code(typed), own.by_words(spelt), own.by_name(typed))]
+        plain = [word for word in spelt if word not in _QUALIFIERS]
+        if plain != spelt and min((cost for _, cost in found), default=math.inf) > _CLOSE:
+            found += [(code, cost + _CLOSE) for own in every for code, cost in own.by_words(plain)]
+        if not found and len(plain) <= _MOST_CORRECTED:
+            found = [pair for own in every for pair in own.by_words(own.corrected(plain))]
+        return dict(sorted(found, key=lambda pair: -pair[1]))
 
-    def find(self, typed: str, kind: Kind | None, limit: int, ranges: bool = True) -> list[Found]:
-        """A whole code first, then the stored ones by how common they are, then the rest from the broadest."""
-        counts = self._stored(kind)[0]
-        found: dict[str, Found] = {}
-        for code in self._candidates(typed, kind):
-            if code in found or (_is_range(code) and not ranges):
-                continue
-            found[code] = item = cast(Found, {**self.describe(code), "count": counts[code]})
-            if forms := self._forms.get(code):
-                item["form"] = "boolean" if forms[0] == "boolean" else "text" if forms[0] == "text" else "number"
-                item["units"] = [form.removeprefix("number").strip() for form in forms if form.startswith("number")]
-            if len(found) == limit:
-                break
-        return list(found.values())
+    def _ranked(self, typed: str, kinds: tuple[Kind, ...], ranges: bool) -> list[str]:
+        costs = {code: cost for code, cost in self._costs(typed, kinds).items() if ranges or not _is_range(code)}
+        tables = [self._stored.counts(kind) for kind in kinds]
+        counts = {code: sum(table[code] for table in tables) for code in costs}
 
+        def cost(code: str, preference: float) -> tuple[float, str]:
+            commonness = 1 - 1 / (1 + math.log1p(counts[code]))  # from 0 to 1
+            return costs[code] - preference * commonness, code
 
-def _whole_codes(typed: str, systems: Iterable[str]) -> Iterator[str]:
-    for code in [typed] if ":" in typed else (f"{system}:{typed}" for system in systems):
-        with suppress(ValueError):
-            yield normalize(code)
+        first = min(costs, key=lambda code: cost(code, _STORED_FIRST), default=None)
+        return sorted(costs, key=lambda code: (code != first, cost(code, _STORED_AFTER)))
 
-
-_latest: list[Codebook] = []
+    def find(self, typed: str, kind: Kind | None, limit: int, ranges: bool = True) -> list[Described]:
+        """The plainest match comes first. After it, codes that are common in the store move up."""
+        kinds = (kind,) if kind else KINDS
+        if typed.strip():
+            codes = self._ranked(typed, kinds, ranges)
+        else:
+            leading = chain.from_iterable(self._stored.leading(own)[:limit] for own in kinds)
+            codes = sorted(dict.fromkeys(leading), key=lambda code: -self._count(code, kinds))
+        return [self.describe(code, kinds) for code in codes[:limit]]
 
 
-def codebook(serving: ServingState) -> Codebook:
-    before = next(iter(_latest), None)
-    if before and before.population is serving.population:
-        return before
-    book = Codebook(serving, before)
-    _latest[:] = [book]
+_latest: dict[int, Codebook] = {}
+
+
+def codebook(serving: ServingState, least: int = 1) -> Codebook:
+    """`least` is the smallest count of which the caller may know."""
+    book = _latest.get(least)
+    if not book or book.population is not serving.population:
+        book = _latest[least] = Codebook(serving, least, book)
     return book

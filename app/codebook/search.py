@@ -1,51 +1,107 @@
-"""Matching what a clinician has typed so far against codes and their titles."""
+"""An index of names by their words. A match's cost is how much the name says beyond what was typed."""
 
 import re
-import unicodedata
-from collections.abc import Iterator
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+from itertools import chain
+from typing import NamedTuple
 
-_WORD = re.compile(r"[^\W_]+")
-_ACCENT = re.compile("[\u0300-\u036f]")
-# What clinicians type, and the words of the titles that they mean.
-_SHORTHAND = {
-    "af": "atrial fibrillation", "afib": "atrial fibrillation", "aki": "acute kidney failure",
-    "bmi": "body mass index", "bnp": "natriuretic peptide", "bp": "blood pressure", "bph": "prostat hyperplasia",
-    "cad": "atheroscl coronary", "cancer": "malignant neoplasm", "chf": "heart failure", "ckd": "chronic kidney",
-    "copd": "chronic obstruct", "cva": "cerebral infarction", "dka": "diabetes ketoacidosis", "dm": "diabetes",
-    "dvt": "thrombosis deep", "esrd": "end stage renal", "gerd": "esophageal reflux", "hb": "hemoglobin",
-    "hba1c": "a1c", "hf": "heart failure", "hr": "heart rate", "htn": "hypertensi", "mi": "myocardial infarction",
-    "osa": "obstructive sleep apnea", "pe": "pulmonary embolism", "stroke": "cerebral infarction",
-    "t1dm": "type 1 diabetes", "t2dm": "type 2 diabetes", "tia": "transient cerebral ischemi",
-    "uti": "urinary tract infection", "wbc": "leukocytes",
-}  # fmt: skip
+import numpy as np
 
-Entry = tuple[str, str]  # a code, and the text in which it is looked for
+from app.codebook.words import JOINING, synonyms, words
 
-
-def _words(text: str) -> list[str]:
-    return _WORD.findall(_ACCENT.sub("", unicodedata.normalize("NFKD", text)).casefold())
-
-
-def _spelling(code: str) -> str:
-    return code.casefold().replace(".", "")
-
-
-def entry(code: str, label: str) -> Entry:
-    """A space stands before each word and each spelling of the code, so a prefix is found by one substring test."""
-    spelt = _spelling(code)
-    return code, f" {' '.join(_words(label))} {spelt} {spelt.partition(':')[2]}"
-
-
-def _readings(typed: str) -> list[tuple[str, ...]]:
-    """Each way to read the text, as the prefixes that must all be there, the longest first."""
-    words = _words(typed)
-    meant = " ".join(_SHORTHAND.get(word, word) for word in words).split()
-    readings = filter(None, [meant, words, _spelling(typed).split()])
-    prefixes = (sorted({f" {word}" for word in reading}, key=lambda word: (-len(word), word)) for reading in readings)
-    return list(dict.fromkeys(map(tuple, prefixes)))
+# Each word of a name that was not typed costs 1, and these are on the same scale.
+_OPTIONAL = 0.02
+_SYNONYM = 0.05
+_UNFINISHED = 1.2  # a word of which only the start was typed
+_BEST = 200
+_TYPO = 0.82  # how alike a misspelt word and the right one must be
+_VAGUE = JOINING | set(
+    words(
+        "unspecified nos nec not elsewhere classified otherwise specified disease disorder syndrome condition site "
+        "part organism neoplasm uncomplicated stage type mellitus cause episode care nonspecific"
+    )
+)
+# These narrow a disease without making it another one.
+_MILD = {
+    "acute": 0.4,
+    "chronic": 0.45,
+    "primary": 0.4,
+    "essential": 0.3,
+    "idiopathic": 0.5,
+    "acquired": 0.3,
+    "other": 0.6,
+}
+_MILD |= dict.fromkeys([*_VAGUE, "without"], _OPTIONAL)
+# ICD puts in brackets the words that may or may not apply.
+_BRACKETS = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
+_DENIAL = re.compile(r"\b(?:with or without|without|except|not stated as|not specified as|other than)\b[^,]*")
 
 
-def matching(typed: str, entries: list[Entry]) -> Iterator[str]:
-    """The codes that match, in the entries' order within each reading. One may come more than once."""
-    for first, *rest in _readings(typed) if typed.strip() else [("",)]:
-        yield from (code for code, text in entries if first in text and all(prefix in text for prefix in rest))
+class Term(NamedTuple):
+    """One name of a code. `cost` makes it a worse or, below zero, a better choice than its words alone would."""
+
+    code: str
+    name: str
+    cost: float = 0
+
+
+def _weights(name: str) -> dict[str, float]:
+    """What each word costs if it is not typed. A word after `without` is left out, so that it finds nothing."""
+    stated = _DENIAL.sub("without", name)
+    bracketed = _BRACKETS.findall(stated)
+    optional = dict.fromkeys(words(" ".join(bracketed)), _OPTIONAL) if bracketed else {}
+    essential = words(_BRACKETS.sub(" ", stated) if bracketed else stated)
+    return optional | {word: _MILD.get(word, 1) for word in essential}
+
+
+class Index:
+    """The names that hold each word stand together, in the words' order, so a prefix selects one slice."""
+
+    def __init__(self, terms: Iterable[Term]) -> None:
+        self.codes: list[str] = []
+        costs: list[float] = []
+        holders, weights = defaultdict(list), defaultdict(list)
+        for place, (code, name, cost) in enumerate(terms):
+            own = _weights(name)
+            self.codes.append(code)
+            costs.append(cost + sum(own.values()))
+            for word, weight in own.items():
+                holders[word].append(place)
+                weights[word].append(weight)
+        self._words = sorted(holders)
+        self._costs = np.array(costs)
+        self._starts = np.cumsum([0, *(len(holders[word]) for word in self._words)])
+        self._holders = np.fromiter(chain(*map(holders.__getitem__, self._words)), np.int32)
+        self._weights = np.fromiter(chain(*map(weights.__getitem__, self._words)), np.float32)
+
+    def _slice(self, first: str, beyond: str) -> slice:
+        return slice(self._starts[bisect_left(self._words, first)], self._starts[bisect_left(self._words, beyond)])
+
+    def corrected(self, word: str) -> str:
+        """The word that a misspelt one is likely to be. Its first letter is taken to be right."""
+        first, last = (bisect_left(self._words, start) for start in (word[0], word[0] + "\U0010ffff"))
+        own = self._words[first:last]
+        if len(word) < 5 or any(other.startswith(word) for other in own):
+            return word
+        return next(iter(get_close_matches(word, own, 1, _TYPO)), word)
+
+    def find(self, typed: Sequence[str]) -> dict[str, float]:
+        """The best codes with a name that has every word, each with its cost. A vague word may be missing."""
+        costs, needed = self._costs.copy(), [word for word in typed if word not in _VAGUE] or typed
+        for word in dict.fromkeys(typed):
+            change = np.full(len(costs), np.inf if word in needed else 0 if word in JOINING else _SYNONYM)
+            ways = [] if word.isdigit() or word not in needed else [(word, "\U0010ffff", _UNFINISHED)]
+            ways += [*((other, "\0", _SYNONYM) for other in synonyms().get(word, ())), (word, "\0", 0)]
+            for start, ending, cost in ways:  # a better way overwrites a worse one
+                found = self._slice(start, start + ending)
+                change[self._holders[found]] = cost - self._weights[found]
+            costs += change
+        matches = np.flatnonzero(costs < np.inf) if typed else np.array([], np.intp)
+        best = matches[np.argsort(costs[matches], kind="stable")[:_BEST]]
+        cheapest: dict[str, float] = {}
+        for place, cost in zip(best.tolist(), costs[best].tolist(), strict=True):
+            cheapest.setdefault(self.codes[place], cost)
+        return cheapest

@@ -83,7 +83,8 @@ class Terminology:
         self.levels = lru_cache(_CACHED)(self._levels)
         self.drug_class = lru_cache(_CACHED)(self._drug_class)
         self.treatments = lru_cache(_CACHED)(self._treatments)
-        self.title: Callable[[str], str | None] = lru_cache(_CACHED)(self._title)
+        self._own_title = lru_cache(_CACHED)(self._title)
+        self.title: Callable[[str], str | None] = self._own_title
 
     @cached_property
     def drugs(self) -> Medications:
@@ -92,7 +93,7 @@ class Terminology:
     def with_titles(self, titles: Mapping[str, str]) -> "Terminology":
         """The same trees, in which a code that has no title takes one of these."""
         titled = copy.copy(self)
-        titled.title = lambda code: self.title(code) or titles.get(code) or self._stand_in_title(code)
+        titled.title = lambda code: self._own_title(code) or titles.get(code) or self._stand_in_title(code)
         return titled
 
     def known(self, code: str) -> bool:

@@ -4,7 +4,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.codebook import labels
 from app.ingest import ingest
 from app.settings import Settings
 from app.store import concepts
@@ -38,13 +37,12 @@ def found(site, q, **options):
     return [item["code"] for item in items(site, q, **options)]
 
 
-def test_stored_codes_come_first_and_the_commonest_of_them(clinic):
+def test_the_general_code_comes_first_and_then_the_stored_ones(clinic):
     listed = items(clinic, "FAIL hear", limit=100)
-    assert [(item["code"], item["count"]) for item in listed[:4]] == [
+    assert [(item["code"], item["count"]) for item in listed[:3]] == [
         ("icd10cm:I50", 3),
-        ("icd10cm:I50.23", 2),
-        ("icd10cm:I50.9", 1),
         ("icd10cm:I50.2", 2),
+        ("icd10cm:I50.9", 1),
     ]
     assert listed[0]["title"] == "Heart failure"
     codes = [item["code"] for item in listed]
@@ -58,13 +56,24 @@ def test_stored_codes_come_first_and_the_commonest_of_them(clinic):
         *((typed, "icd10cm:I50.23") for typed in ("I50.23", "i5023", " ICD10CM:I5023 ")),
         ("I50.2", "icd10cm:I50.2"),
         ("i5", "icd10cm:I50"),
-        ("icd10cm:j4", "icd10cm:J44.9"),
+        ("icd10cm:j4", "icd10cm:J44"),
         ("4280", "icd9cm:428.0"),
         ("2160", "loinc:2160-0"),
         ("creat", "loinc:2160-0"),
         ("asthma", "icd10cm:J45"),
         ("chf", "icd10cm:I50"),
         ("uti", "icd10cm:N39.0"),
+        ("icd9cm:4280", "icd9cm:428.0"),
+        ("38.93", "icd9proc:3893"),
+        ("serum creatinine", "loinc:2160-0"),
+        ("SCr", "loinc:2160-0"),
+        ("K", "loinc:2823-3"),
+        ("Na", "loinc:2951-2"),
+        ("Hgb", "loinc:718-7"),
+        ("frusemide", "drug:furosemide"),
+        ("metformin 500", "drug:metformin"),
+        ("Lovenox", "atc:B01AB05"),
+        ("statins", "epc:hmg-coa-reductase-inhibitor"),
     ],
 )
 def test_a_code_is_found_however_it_is_typed(clinic, typed, first):
@@ -72,7 +81,8 @@ def test_a_code_is_found_however_it_is_typed(clinic, typed, first):
 
 
 def test_a_search_can_be_narrowed(clinic):
-    assert found(clinic, "heart", field="procedures") == ["local:heart-scan"]
+    assert found(clinic, "heart", field="procedures")[0] == "local:heart-scan"
+    assert found(clinic, "CABG", field="procedures")[0] == "icd10pcs:021"
     assert found(clinic, "copd", field="observations") == ["History:copd"]
     assert "icd10cm:I00-I99" in found(clinic, "circulatory")
     assert "icd10cm:I00-I99" not in found(clinic, "circulatory", ranges=False)
@@ -93,7 +103,13 @@ def test_everything_has_words(clinic):
     expected = {
         "ICD10CM:i509": "Heart failure, unspecified",
         "icd10cm:I50.99": "Heart failure, unspecified (I50.99)",
-        "atc:B01AB": "Enoxaparin / Heparin",
+        "atc:B01AB": "ATC B01AB",
+        "namcs:bmi": "BMI",
+        "history:copd": "COPD",
+        "multum:angiotensin-ii-inhibitors": "Angiotensin II inhibitors",
+        "history:hepatitis-b": "Hepatitis B",
+        "nhanes:hba1c": "HbA1c",
+        "loinc:2823-3": "Potassium",
         "local:heart-scan": "Heart scan",
         "cpt:93306": "CPT 93306",
         "readmitted_30d": "Readmitted within 30 days",
@@ -102,7 +118,6 @@ def test_everything_has_words(clinic):
     described = clinic.http.post("/codes/describe", json={"codes": list(expected)}).json()["items"]
     assert [item["label"] for item in described] == list(expected.values())
     assert (described[0]["code"], described[0]["category"]) == ("icd10cm:I50.9", "icd10cm:I50")
-    assert labels.by_members("ABACD") == "A / B / C and others"
     assert clinic.http.post("/codes/describe", json={"codes": ["a"] * 10_001}).status_code == 422
 
 
@@ -123,14 +138,18 @@ def test_any_text_is_answered(clinic, text):
 @pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 def test_added_concepts_are_found_under_the_field_of_their_system(empty):
     empty.store(copy_of({"medications": ["atc:C03CA01"], "diagnoses": ["icd10cm:I10"]}, "p"))
-    assert found(empty, "lasix") == []
     added = [
         Concept("ndc:1", "Lasix tablet", None, "atc:C03CA01"),
         Concept("snomed:2", "Lasix rash", None, "icd10cm:L27"),
     ]
     concepts.add(empty.service.database, added)
-    assert found(empty, "lasix") == ["ndc:1", "snomed:2"]
-    assert (found(empty, "lasix", field="medications"), found(empty, "lasix", field="diagnoses")) == (
-        ["ndc:1"],
-        ["snomed:2"],
-    )
+    assert set(found(empty, "lasix", field="medications")) == {"drug:furosemide", "ndc:1"}
+    assert found(empty, "lasix", field="diagnoses") == ["snomed:2"]
+
+
+def test_a_result_is_described_under_any_of_its_names(clinic):
+    names = ["mimic:50912", "loinc:2823-3", "local:nothing"]
+    stored, unstored, unknown = clinic.http.post("/codes/describe", json={"codes": names}).json()["items"]
+    assert (stored["count"], stored["units"]) == (3, ["mg/dL", "umol/L"])
+    assert (unstored["count"], unstored["form"], unstored["units"]) == (0, "number", ["mmol/L", "mEq/L"])
+    assert unknown["count"] == 0 and "form" not in unknown
