@@ -50,6 +50,11 @@ def _ranges(system: str) -> list[tuple[str, str, str]]:
     return [(*c.code.partition(":")[2].partition("-")[::2], c.code) for c in nodes]
 
 
+@cache
+def _atc_classes() -> dict[str, str]:
+    return {f"atc:{code}": title for code, title in shipped.rows("atc_classes")}
+
+
 def _built_in_parent(code: str) -> str | None:
     system, _, value = code.partition(":")
     if system == "atc":
@@ -155,9 +160,10 @@ class Terminology:
         return procedures.title(procedures.undotted(code)) if self._is_procedure(code) else None
 
     def _stand_in_title(self, code: str) -> str | None:
-        """For a code that nobody has titled: its analyte's title, or that of a drug that the user maps to it."""
+        """For a code that nobody has titled: our words for an analyte or an ATC class, or a mapped drug's title."""
         if system_of(code) == "atc":
-            return self.drugs.mapped_titles.get(code) if len(code) == len("atc:") + ATC_LENGTHS[-1] else None
+            is_drug = len(code) == len("atc:") + ATC_LENGTHS[-1]
+            return (self.drugs.mapped_titles if is_drug else _atc_classes()).get(code)
         match = analytes.find(code) if system_of(code) in ("loinc", "mimic") else None
         return match.analyte.title if match else None
 

@@ -103,7 +103,8 @@ def test_everything_has_words(clinic):
     expected = {
         "ICD10CM:i509": "Heart failure, unspecified",
         "icd10cm:I50.99": "Heart failure, unspecified (I50.99)",
-        "atc:B01AB": "ATC B01AB",
+        "atc:B01AB": "Heparins",
+        "atc:B01A": "ATC B01A",
         "namcs:bmi": "BMI",
         "history:copd": "COPD",
         "multum:angiotensin-ii-inhibitors": "Angiotensin II inhibitors",
@@ -143,7 +144,7 @@ def test_added_concepts_are_found_under_the_field_of_their_system(empty):
         Concept("snomed:2", "Lasix rash", None, "icd10cm:L27"),
     ]
     concepts.add(empty.service.database, added)
-    assert set(found(empty, "lasix", field="medications")) == {"drug:furosemide", "ndc:1"}
+    assert set(found(empty, "lasix", field="medications")) == {"drug:furosemide", "ndc:1", "atc:C03CA01", "atc:C03CA"}
     assert found(empty, "lasix", field="diagnoses") == ["snomed:2"]
 
 

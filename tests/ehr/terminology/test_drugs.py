@@ -70,7 +70,7 @@ def test_a_users_atc_table_comes_first():
     assert own.treatments("ndc:00054429725") == (("atc:C03CA", "atc:C03CA01"),)
     assert own.drug_class("drug:percocet") == "atc:N02AJ"
     assert own.treatments("drug:crestor") == (("atc:C10AA", "drug:rosuvastatin"),)
-    assert [own.with_titles({}).title(code) for code in ("atc:C03CA01", "atc:C10AA")] == ["Furosemide", None]
+    assert [own.with_titles({}).title(code) for code in ("atc:C03CA01", "atc:C10AA")] == ["Furosemide", "Statins"]
 
 
 def test_a_name_that_looks_like_an_atc_code():
