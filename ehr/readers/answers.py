@@ -1,7 +1,6 @@
 """Which texts are results. A note or a name could identify the patient, and "Unknown" says nothing about them."""
 
 import re
-from functools import lru_cache
 
 from ehr.timeline.facts import LONGEST_ANSWER
 
@@ -43,7 +42,6 @@ _PERSONAL_VALUE = re.compile(
 )
 
 
-@lru_cache(maxsize=1 << 12)
 def is_unanswered(text: str) -> bool:
     """
     >>> is_unanswered("Patient declined"), is_unanswered("Not detected")
@@ -52,7 +50,6 @@ def is_unanswered(text: str) -> bool:
     return bool(_UNANSWERED.fullmatch(text[:100].strip(" .").casefold()))
 
 
-@lru_cache(maxsize=1 << 12)
 def says_none(text: str) -> bool:
     """Whether a text in a list of problems, drugs or procedures only says that the list is empty.
 
@@ -62,7 +59,6 @@ def says_none(text: str) -> bool:
     return bool(_NONE_KNOWN.fullmatch(text[:100].replace("-", " ").strip(" .*").casefold()))
 
 
-@lru_cache(maxsize=1 << 12)
 def asks_for_identity(name: str) -> bool:
     """Whether a question or a column, by its name, holds a name, an address, a number to call or an identifier.
 

@@ -1,7 +1,6 @@
 """The kind of an encounter, from the words that a site has for it."""
 
 import re
-from functools import lru_cache
 
 # Tried in order: a "pre-admission" is no admission, and an "emergency admission" is one.
 _WORDS = (
@@ -14,7 +13,6 @@ _WORDS = (
 )
 
 
-@lru_cache(maxsize=1 << 10)
 def kind_in_words(text: str) -> str | None:
     """
     >>> [kind_in_words(text) for text in ("In-Patient", "Preadmission", "Emergency room admission", "Discharge")]

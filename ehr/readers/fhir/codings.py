@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 
 from ehr.readers.answers import NONE_KNOWN, is_personal, is_unanswered, says_none
 from ehr.readers.diagnoses import icd_code, split_codes
@@ -45,20 +46,21 @@ _VITAL_SIGNS = {
     f"loinc:{code}"
     for code in ("8867-4", "9279-1", "8310-5", "8302-2", "29463-7", "39156-5", "8480-6", "8462-4", "59408-5", "9843-4")
 }
+_LONGEST_URL = 500
 _LONGEST_NAME = 100  # characters; a longer text is a sentence about the patient
 
 
 @lru_cache(maxsize=1 << 12)
 def system_name(url: str) -> str:
     """An unknown system is named by its URL: `http://example.org/labs` is `example.org.labs`."""
-    url = url.strip().lower()[:500]
+    url = url.strip().lower()
     name = next((name for name, pattern in _SYSTEMS.items() if re.search(pattern, url)), None)
     spelt = re.sub(r"[^a-z0-9_-]+", ".", re.sub(r"^(https?://(www\.)?|urn:)", "", url)).strip(".")
     return name if name is not None else spelt if spelt[:1].isalpha() else f"local.{spelt}".strip(".")
 
 
 def code_of(coding: Coding, field: str) -> str | None:
-    system, code = system_name(coding.get("system", "")), coding.get("code", "").strip()
+    system, code = system_name(coding.get("system", "")[:_LONGEST_URL]), coding.get("code", "").strip()
     if not system or not code:
         return None
     if field == "procedures" and system in ("icd9cm", "icd9proc"):  # one URL serves both volumes of ICD-9-CM
@@ -96,7 +98,7 @@ def denial(concept: CodeableConcept) -> str | None:
     if any(map(_is_excluded, codings)):
         return "diagnoses that were ruled out"
     # The words of a classification are not read: ICD's "No diagnosis" has a code of its own.
-    plain = [it for it in codings if system_name(it.get("system", "")) not in _CLASSIFICATIONS]
+    plain = [it for it in codings if system_name(it.get("system", "")[:_LONGEST_URL]) not in _CLASSIFICATIONS]
     texts = [text for it in plain for text in (it.get("code", ""), it.get("display", ""))]
     texts += [concept.get("text", "")] if len(plain) == len(codings) else []
     if any(code_of(it, "") in NONE_KNOWN for it in plain) or any(map(says_none, texts)):
@@ -107,8 +109,8 @@ def denial(concept: CodeableConcept) -> str | None:
 def concept_codes(concept: CodeableConcept, field: str, reading: Reading) -> list[str]:
     """The codes in the most useful system, or the text where there is no coding."""
     preferred = _PREFERRED[field]
-    coded = {code: coding for coding in concept.get("coding", ()) for code in _codes(coding, field)}
-    coded = {code: coding for code, coding in coded.items() if code not in _GROUPS}
+    found = ((code, coding) for coding in concept.get("coding", ()) for code in _codes(coding, field))
+    coded = {code: coding for code, coding in found if code not in _GROUPS}
     if not coded:
         displays = (it.get("display") for it in concept.get("coding", ()) if not it.get("code"))
         text = " ".join((concept.get("text") or next(filter(None, displays), "")).split())
@@ -117,12 +119,14 @@ def concept_codes(concept: CodeableConcept, field: str, reading: Reading) -> lis
     best = min(coded, key=lambda code: ((*preferred, system_of(code)).index(system_of(code)), code not in _VITAL_SIGNS))
     if system_of(best) in _CLASSIFICATIONS:
         same = [code for code in coded if system_of(code) == system_of(best) or coded[code] is coded[best]]
-        codes = [code for code in same if not any(other != code and other.startswith(code) for other in same)]
+        parents = {code for code, following in pairwise(sorted(same)) if following.startswith(code)}
+        codes = [code for code in same if code not in parents]
     else:
         codes = [best]
     for code in codes:
         # Only a coding's display is the code system's own wording. A concept's text was typed about one patient.
-        if system_of(code) != ANY_ICD and sum(coding is coded[code] for coding in coded.values()) == 1:
+        # The display of a dagger and asterisk pair is the title of neither code.
+        if system_of(code) != ANY_ICD and (len(codes) == 1 or len(split_codes(coded[code]["code"][:200])) == 1):
             reading.keep_title(code, coded[code].get("display"))
     return codes
 

@@ -45,6 +45,8 @@ def aliases(resource: Resource) -> list[str]:
 
 def target_of_url(url: str, kind: str) -> Target:
     """A relative, absolute, versioned or conditional URL. `kind` is what is expected where the URL does not say."""
+    if url.startswith(f"{kind}/") and url.count("/") == 1 and "?" not in url:  # by far the most common
+        return Target(kind, url[len(kind) + 1 :])
     if "identifier=" in url and (search := _CONDITIONAL.match(unquote(url[-500:]).rpartition(f"/{kind}?")[2])):
         return Target(search[1] or kind, None, {"system": search[2] or "", "value": search[3]})
     if literal := _LITERAL.search(url[-300:]):

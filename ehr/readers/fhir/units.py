@@ -183,9 +183,9 @@ class Resources:
         kind, subject = resource["resourceType"], scope.target(resource.get("subject"), "Patient")
         if subject and subject.kind != "Patient":
             return f"{kind} resources that are not about a patient"
-        visit = scope.visit(resource.get("encounter") or resource.get("context"))
-        contained = resource.get("subject", {}).get("reference", "").startswith("#")
-        if kind in EVENTS and not (subject or contained or visit or self.query):
+        if subject or kind not in EVENTS or self.query or resource.get("subject", {}).get("reference", "")[:1] == "#":
+            return None
+        if not scope.visit(resource.get("encounter") or resource.get("context")):
             return f"{kind} resources that name neither a patient nor an encounter"
         return None
 

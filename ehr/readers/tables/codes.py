@@ -15,6 +15,7 @@ from ehr.terminology.trees import Terminology
 from ehr.timeline.facts import ANY_ICD
 
 _NAMED = re.compile(r"([A-Za-z][A-Za-z0-9_.-]*)\s*:\s*(\S.*)")
+_SEPARATOR = re.compile(r"[|;\n]|(?:,\s*|\s+)(?=[A-Za-z][\w.-]*:\S)")
 _OTHER_REVISION = {"icd9cm": "icd10cm", "icd10cm": "icd9cm"}
 _NONE = "entries that say there are no known problems, drugs or procedures"
 
@@ -66,29 +67,27 @@ def _code(column: Column, terminology: Terminology, text: str) -> str:
 
 
 def _parts(text: str, column: Column) -> list[str]:
-    """A comma or space separates codes only before another `system:`, or among ICD codes."""
+    """A comma or space separates codes before another `system:`, and a comma separates drugs' names."""
     if column.separator:
         return text.split(column.separator)
     if column.system == "atc" or (column.role == "medications" and not column.system and ":" not in text):
         return [part.replace(",", ".") for part in re.split(r"[|;\n]|,(?!\d\d?\b(?!\.)|\d{3}\b)", text)]
-    parts = re.split(r"[|;\n]|(?:,\s*|\s+)(?=[A-Za-z][\w.-]*:\S)", text)
-    if column.role != "diagnoses":
-        return parts
-    found: list[str] = []
-    for part in map(str.strip, parts):
-        named = _NAMED.fullmatch(part)
-        system, codes = (f"{named[1]}:", named[2]) if named else ("", part)
-        icd = (system[:-1] or column.system or ANY_ICD).lower() in (ANY_ICD, *ICD)
-        if not icd or says_none(part) or is_unanswered(part):
-            found.append(part)
-        else:
-            found += [system + code for code in split_codes(codes)]
-            found += [LeftOut("diagnoses that were ruled out")] * is_ruled_out(codes)
-    return found
+    return _SEPARATOR.split(text)
 
 
-def _codes(column: Column, code: Callable[[str], str], text: str) -> list[str]:
-    codes = [part if type(part) is LeftOut else code(part.strip()) for part in _parts(text, column) if part.strip()]
+def _part_codes(column: Column, terminology: Terminology, part: str) -> list[str]:
+    """Among ICD codes a space or a comma separates too, and one `system:` may stand before several."""
+    named = _NAMED.fullmatch(part)
+    system, codes = (f"{named[1]}:", named[2]) if named else ("", part)
+    icd = column.role == "diagnoses" and (system[:-1] or column.system or ANY_ICD).lower() in (ANY_ICD, *ICD)
+    if not icd or says_none(part) or is_unanswered(part):
+        return [_code(column, terminology, part)]
+    found = [_code(column, terminology, system + code) for code in split_codes(codes)]
+    return found + [LeftOut("diagnoses that were ruled out")] * is_ruled_out(codes)
+
+
+def _codes(column: Column, read: Callable[[str], list[str]], text: str) -> list[str]:
+    codes = [code for part in map(str.strip, _parts(text, column)) if part for code in read(part)]
     if column.system in _OTHER_REVISION and column.system in map(system_of, codes):
         repeated = LeftOut("diagnoses that a cell gives again in the other revision of ICD")
         return [repeated if system_of(it) == _OTHER_REVISION[column.system] else it for it in codes]
@@ -96,4 +95,4 @@ def _codes(column: Column, code: Callable[[str], str], text: str) -> list[str]:
 
 
 def codes_reader(column: Column, terminology: Terminology) -> Callable[[str], list[str]]:
-    return partial(_codes, column, lru_cache(1 << 14)(partial(_code, column, terminology)))
+    return partial(_codes, column, lru_cache(1 << 14)(partial(_part_codes, column, terminology)))

@@ -46,6 +46,8 @@ def missing_markers(column: Column, mapping: Mapping) -> set[str]:
 
 
 def _kind(text: str) -> str:
+    if text.replace(".", "", 1).isdigit():
+        return "number"
     if text.casefold() in TRUTH:
         return "truth"
     return "number" if MEASURED.match(text) and grade(text) is None and not is_personal(text) else "text"
