@@ -12,15 +12,17 @@ from pathlib import Path
 
 import numpy as np
 
+from app.query.candidates import Lengths, gather
 from app.query.rank import best_of_each, index_of
 from benchmarks.validation import SETS, TERMINOLOGY, Validation
+from index.rows import IDS, Hits
 from model.baselines import TfIdf
 from model.likeness import DEPTHS, Likeness, among
 from model.metrics import COHORT, TOP, multi_hot
 from model.retrieval.default import DefaultModel
 from model.retrieval.score import SIMILARITY, ScoreSettings
 
-QUERIES, CANDIDATES = 1_500, 500
+QUERIES, CANDIDATES = 1_500, 400
 # The floor and the aim of each figure. A drug skill's are multiples of TF-IDF's.
 TARGETS = {
     "principal@10": (0.93, 0.98),
@@ -46,9 +48,13 @@ class Case:
         self.encounters, self.histories = validation.queries(kind, retriever, QUERIES)
         self.candidates = []
         for query in retriever.queries(self.encounters, self.histories):
-            hits = index.search(query.code, min(len(index), 12_000))
+            found = gather(
+                index.near(query.code), query, retriever, Lengths(2 * CANDIDATES, 2 * CANDIDATES, CANDIDATES)
+            )
+            keys = np.hstack([hits.keys for hits in found.comparable + found.others])
+            hits = Hits(keys[:, np.unique(keys[IDS], return_index=True)[1]].copy(), found.others[0].vectors)
             scores = retriever.scores(query, hits.vectors, hits.starts, hits.distances)[:, SIMILARITY]
-            self.candidates.append(replace(hits, keys=hits.keys[:, np.argsort(-scores)[:CANDIDATES]].copy()))
+            self.candidates.append(Hits(hits.keys[:, np.argsort(-scores)[:CANDIDATES]].copy(), hits.vectors))
         likeness = Likeness(validation.stored, retriever.features)
         self.hits = {metric: np.zeros((len(self.candidates), CANDIDATES)) for metric in (*DEPTHS, "age@10")}
         self.counted = {metric: np.zeros(len(self.candidates), bool) for metric in self.hits}

@@ -8,8 +8,20 @@ import numpy as np
 from ehr.encounter import Encounter
 from ehr.errors import NearcaseError
 from ehr.history import History
-from model.retrieval.facts import CHILD, HASH_BITS, MEDIAN, PARTS, RESULTS, STEPS_PER_DEVIATION, CodeFacts, Facts
+from model.retrieval.facts import (
+    CHILD,
+    DIAGNOSES,
+    HASH_BITS,
+    MEDIAN,
+    PARTS,
+    RESULTS,
+    STEPS_PER_DEVIATION,
+    CodeFacts,
+    Facts,
+)
 from model.retrieval.score import Forecasts, Numbers, ScoreSettings
+
+_USUAL_TOTAL, _MOST_TOTALS = 250, 3  # the values of about two diagnoses; a longer list soon stops gaining weight
 
 
 class Diagnoses(NamedTuple):
@@ -52,7 +64,10 @@ def _result_weight(value: int, settings: ScoreSettings) -> float:
 def _leading_shares(diagnoses: Diagnoses, settings: ScoreSettings) -> list[tuple[int, float]]:
     """What the first two diagnoses count for besides their rarity, however long the list after them is."""
     leading = diagnoses.codes[0]
-    shares = [(leading.keys[0], settings.leading_code), (leading.keys[-1], settings.leading_category)]
+    shares = [
+        (leading.keys[0], settings.leading_code if diagnoses.ranked else settings.rarest_code),
+        (leading.keys[-1], settings.leading_category),
+    ]
     if diagnoses.ranked:
         shares.append((leading.as_principal, settings.same_reason))
     if second := diagnoses.second:
@@ -69,6 +84,8 @@ def part_weights(
 ) -> dict[str, float]:
     """A part of which the query says nothing is absent."""
     weights = {part: float(getattr(settings, part)) for part, total in zip(PARTS, totals, strict=True) if total}
+    if "diagnoses" in weights:
+        weights["diagnoses"] *= min(totals[DIAGNOSES] / _USUAL_TOTAL, _MOST_TOTALS) ** settings.diagnoses_growth
     if "results" in weights:
         weights["results"] *= totals[RESULTS] ** settings.results_growth
     if "age" in encounter:

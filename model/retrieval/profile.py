@@ -39,6 +39,7 @@ class ProfileSettings:
     outcome_weight: float = 2.0
     outcome_steps: float = 20.0  # of a stored byte, for each standard deviation of a forecast
     history_dropout: float = 0.3  # a query may come without its history, so training hides this share of them
+    brief_share: float = 0.25  # and it may be brief, so this share of the encounters are shown as brief ones
     refit: bool = True
 
 
@@ -95,8 +96,14 @@ def slots_of(label_sets: Sequence[Collection[str]]) -> dict[str, int]:
     return {label: rank if rank < own else own + (rank - own) % (SLOTS - own) for rank, label in enumerate(labels)}
 
 
+def _stacked(first: Bags, second: Bags) -> Bags:
+    ends = np.concatenate([first.ends, first.ends[-1] + second.ends[1:]])
+    return Bags(np.concatenate([first.columns, second.columns]), np.concatenate([first.weights, second.weights]), ends)
+
+
 def train_profile(
     examples: Examples,
+    briefs: Bags,
     histories: Bags,
     history_columns: int,
     outcomes: Tensor,
@@ -110,6 +117,7 @@ def train_profile(
     labels = torch.from_numpy(label_matrix(examples.labels, columns).toarray())
     slots, held = labels.shape[1], torch.arange(examples.training, len(labels))
     outcomes = pad(outcomes, (0, MAX_OUTCOMES - outcomes.shape[1]), value=math.nan)
+    inputs = _stacked(examples.inputs, briefs)
     runs = len(settings.regularisations) + settings.refit
 
     def run(number: int, regularisation: Regularisation, rows: int, epochs: int) -> tuple[ProfileEncoder, list[Epoch]]:
@@ -127,7 +135,8 @@ def train_profile(
             if encoder.training and len(history.columns):
                 shown = (torch.rand(len(batch)) >= settings.history_dropout).numpy()
                 history = history._replace(weights=history.weights * shown.repeat(np.diff(history.ends)))
-            hidden = encoder.presentation(examples.inputs.take(batch), input_dropout)
+            is_brief = torch.rand(len(batch)) < settings.brief_share * encoder.training
+            hidden = encoder.presentation(inputs.take(batch + len(labels) * is_brief), input_dropout)
             hidden = dropout(encoder.with_history(hidden, history, input_dropout), hidden_dropout)
             logits, forecast = encoder.forward(hidden).split_with_sizes([slots, MAX_OUTCOMES], 1)
             had, happened = labels[batch].to(device), outcomes[batch].to(device)

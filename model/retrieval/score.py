@@ -54,9 +54,11 @@ class ScoreSettings:
     child: float = 2.0  # a child's age weighs this many times as much
     with_history: float = 2.0  # and so does the treatment, where the encoder has a history to go by
     untreated: float = 4.0  # and the outcome, where the model has no treatment to forecast
+    diagnoses_growth: float = 0.2  # the diagnoses' weight grows as this power of their total rarity
     results_growth: float = 0.3  # the results' weight grows as this power of how unusual they are together
     # How the diagnoses' part is shared out. Each is set against 1 for having all the query's diagnoses.
     leading_code: float = 0.3
+    rarest_code: float = 0.5  # in place of the leading code's, where there are no ranks
     leading_category: float = 0.1
     same_reason: float = 0.08
     second_category: float = 0.1
@@ -71,6 +73,7 @@ class ScoreSettings:
     unmeasured: float = 0.7  # a candidate without the result gets this share of what a median value would
     # A part falls to 0 at these distances.
     age_reach: float = 1.0  # in log(age + age_offset)
+    age_power: float = 1.2  # above 1, so that the first few years cost little
     age_offset: float = 15.0
     result_reach: float = 2.0  # in normal scores
     forecast_reach: float = 2.0  # in distances between typical patients
@@ -111,7 +114,8 @@ def age_part(mine: float, theirs: float, settings: Any) -> float:
     """Ten years matter more between two children than between two old people."""
     if np.isnan(mine) or np.isnan(theirs) or (min(mine, theirs) < CHILD and max(mine, theirs) >= ADULT):
         return 0.0
-    return nearness(abs(np.log((mine + settings.age_offset) / (theirs + settings.age_offset))), settings.age_reach)
+    gap = abs(np.log((mine + settings.age_offset) / (theirs + settings.age_offset)))
+    return nearness((gap / settings.age_reach) ** settings.age_power, 1.0)
 
 
 @inlined

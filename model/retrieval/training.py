@@ -117,8 +117,11 @@ def _train_default(
 ) -> tuple[Retriever, list[Epoch]]:
     seed, earlier = settings.seed % 2**63, reader.earlier
     outcomes = torch.from_numpy(outcome_targets(sample.records, times))
+    briefs = reader.features.bags(brief(record, reader) for record in sample.records)
     histories = earlier.bags(sample.histories)
-    encoder, curve = train_profile(examples, histories, earlier.size, outcomes, recipe.profile, seed, progress, device)
+    encoder, curve = train_profile(
+        examples, briefs, histories, earlier.size, outcomes, recipe.profile, seed, progress, device
+    )
     pool = sample.at_most(POOL, seed)
     with torch.no_grad():
         presentations = encoder.presentation(reader.features.bags(pool.records))

@@ -97,7 +97,10 @@ def plain_parts(retriever, asked, candidate, knows_history):
     if codes := retriever.reader.codes(query, "diagnoses"):
         ranked = query.get("diagnoses_ranked", True)
         first, *rest = codes if ranked else sorted(codes, key=lambda code: (-code.rarity, code.keys))
-        bonuses = [(first.keys[0], settings.leading_code), (first.keys[-1], settings.leading_category)]
+        bonuses = [
+            (first.keys[0], settings.leading_code if ranked else settings.rarest_code),
+            (first.keys[-1], settings.leading_category),
+        ]
         bonuses += [(first.as_principal, settings.same_reason)] * ranked
         bonuses += [(code.keys[-1], settings.second_category) for code in rest if code.keys[-1] != first.keys[-1]][:1]
         parts["diagnoses"] = overlap("diagnoses", settings.extra_codes, bonuses)
@@ -107,7 +110,11 @@ def plain_parts(retriever, asked, candidate, knows_history):
     if "age" in query:
         younger, older = sorted([query["age"], other.get("age", 0)])
         gap = math.log((older + settings.age_offset) / (younger + settings.age_offset))
-        parts["age"] = 0 if "age" not in other or (younger < 13 and older >= 18) else near(gap, settings.age_reach)
+        parts["age"] = (
+            0
+            if "age" not in other or (younger < 13 and older >= 18)
+            else near((gap / settings.age_reach) ** settings.age_power, 1)
+        )
     if mine["results"]:
         own, their = ({key: (value - 128) / 24 for key, value in side["results"].items()} for side in (mine, theirs))
         weights = [min(settings.usual_result + (score / 2) ** 4, settings.most_result) for score in own.values()]
