@@ -11,6 +11,7 @@ from app.cli.reading import From, IdentifierSystem, IdPrefix, Mapping, SkipInval
 
 if TYPE_CHECKING:
     from app.service import Service
+    from app.store.audit import Event
     from model.file import Model
     from model.retrieval.retriever import RetrieverSettings
 
@@ -30,12 +31,12 @@ class Labels(StrEnum):
     procedures = "procedures"
 
 
-def switch_to(service: "Service", model_id: str) -> None:
+def switch_to(service: "Service", model_id: str, event: "Event | None" = None) -> None:
     from app.cli.session import progress_bar, say
     from app.indexing import reindex
 
     with progress_bar() as show:
-        reindex.activate(service, model_id, lambda share: show("Indexing", share))
+        reindex.activate(service, model_id, lambda share: show("Indexing", share), event)
     say(f"{model_id} is the active model.")
 
 
@@ -192,7 +193,7 @@ def activate_model(model_id: ModelId) -> None:
 
     with audited("models activate") as (service, event):
         event.model = model_id
-        switch_to(service, model_id)
+        switch_to(service, model_id, event)
     print(model_id)
 
 

@@ -11,8 +11,8 @@ from app.indexing.population import Population
 from app.indexing.serving import ServingState
 from app.query import follow_up, makeup
 from app.query.filters import is_confounded
-from app.query.schemas import Cohort, CohortOutcome, RetrieveQuery, Treatment
-from app.store.statistics import treatments
+from app.query.schemas import Cohort, CohortOutcome, RetrieveQuery, Share, Treatment
+from app.store.statistics import treatment_counts
 from ehr.encounter import Encounter, Record, plain_outcomes
 from ehr.errors import Notice
 from ehr.follow_up import FollowUp
@@ -20,6 +20,7 @@ from ehr.terminology.trees import Terminology
 from model.survival import Z
 
 SMALL = 10
+_RATES = ("died", "readmitted_30d")
 _SMALL_COHORT = f"The cohort has fewer than {SMALL} patients, so its figures say little"
 _CONFOUNDED = (
     "The filter chooses patients by how they were treated. Who gets a treatment depends on how ill they are, "
@@ -52,41 +53,51 @@ def _interval(values: list[float], mean: float, never_negative: bool) -> tuple[f
 
 def _outcome(name: str, values: list[float], population: Population, informative: bool) -> CohortOutcome:
     n, total = len(values), math.fsum(values)
-    is_rate = not population.amounts.get(("outcomes", name, "number"))
-    never_negative = not population.amounts.get(("outcomes", name, "negative"))
+    recorded, numerals, beyond_0_and_1, negatives = (
+        population.amounts.get(("outcomes", name, form), 0) for form in ("", "numeral", "number", "negative")
+    )
+    # A number that has only been 0 or 1 so far, such as a length of stay, may yet be 2.
+    is_rate = not beyond_0_and_1 and (numerals < recorded or name in _RATES)
     return {
         "name": name,
         "kind": "rate" if is_rate else "mean",
         "n": n,
         "mean": total / n,
-        "interval": wilson(int(total), n) if is_rate else _interval(values, total / n, never_negative),
+        "interval": _interval(values, total / n, not negatives) if beyond_0_and_1 else wilson(int(total), n),
         "overall": population.mean(name),
         "informative": informative,
     }
 
 
 @lru_cache(1)
-def _treatment_under(population: Population, terminology: Terminology) -> Callable[[str, int, int], Treatment]:
+def _share_under(population: Population, terminology: Terminology) -> Callable[[str, str, int, int], Share]:
     """A cohort lists dozens of drugs, and the same counts come up again and again until the next write."""
 
     @lru_cache(1 << 14)
-    def treatment(code: str, count: int, size: int) -> Treatment:
+    def share(drug_class: str, ingredient: str, count: int, size: int) -> Share:
         return {
-            "code": code,
-            "title": terminology.title(code),
+            "code": ingredient or drug_class,
+            "title": terminology.title(ingredient or drug_class),
             "count": count,
             "share": count / size,
             "interval": wilson(count, size),
-            "overall": population.amounts["treatments", code, ""] / population.encounters,
+            "overall": population.amounts.get(("treatments", drug_class, ingredient), 0) / population.encounters,
         }
 
-    return treatment
+    return share
 
 
 def _medications(records: Sequence[Record], population: Population, terminology: Terminology) -> list[Treatment]:
-    counts, treatment = treatments(records, terminology), _treatment_under(population, terminology)
-    commonest = sorted(sorted(counts), key=counts.__getitem__, reverse=True)
-    return [treatment(code, counts[code], len(records)) for code in commonest]
+    """Each class with its ingredients, the commonest first."""
+    counts, share, size = treatment_counts(records, terminology), _share_under(population, terminology), len(records)
+    classes: dict[str, Treatment] = {}
+    for key in sorted(sorted(counts), key=counts.__getitem__, reverse=True):  # a class comes before its ingredients
+        _, drug_class, ingredient = key
+        if ingredient:
+            classes[drug_class]["ingredients"].append(share(drug_class, ingredient, counts[key], size))
+        else:
+            classes[drug_class] = {**share(drug_class, "", counts[key], size), "ingredients": []}
+    return list(classes.values())
 
 
 def _outcomes(

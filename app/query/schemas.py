@@ -185,13 +185,19 @@ class Neighbor(TypedDict):
     encounter: Record
 
 
-class Treatment(Titled):
+class Share(Titled):
     """`interval` is the 95% interval of `share`, and `overall` is the share among all stored encounters."""
 
     count: int
     share: float
     interval: tuple[float, float]
     overall: float
+
+
+class Treatment(Share):
+    """A class of drugs. It has no `ingredients` where the records name only the class, or the class is not known."""
+
+    ingredients: list[Share]
 
 
 class CohortOutcome(TypedDict):

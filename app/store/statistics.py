@@ -1,9 +1,9 @@
 """Running counts over all stored encounters: the `overall` figures, and the codes that the store holds."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fractions import Fraction
-from functools import cache
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
@@ -32,20 +32,20 @@ class Entry(NamedTuple):
     title: str | None
 
 
+@lru_cache(2)
+def _treatment_keys(terminology: Terminology) -> Callable[[str], frozenset[Key]]:
+    @lru_cache(1 << 16)
+    def keys(code: str) -> frozenset[Key]:
+        pairs = terminology.treatments(code)
+        return frozenset(("treatments", kind, form) for kind, drug in pairs for form in ("", drug) if form != kind)
+
+    return keys
+
+
 def treatment_counts(encounters: Iterable[Encounter], terminology: Terminology) -> Counts:
     """How many of the encounters have a drug of each class, and, with its code as the form, each ingredient."""
-
-    @cache
-    def keys(code: str) -> list[Key]:
-        pairs = terminology.treatments(code)
-        return [("treatments", kind, form) for kind, drug in pairs for form in ("", drug) if form != kind]
-
-    return Counter(chain(*[set(chain(*map(keys, e["medications"]))) for e in encounters if "medications" in e]))
-
-
-def treatments(encounters: Iterable[Encounter], terminology: Terminology) -> Counter[str]:
-    """How many of the encounters have a drug of each class."""
-    return Counter({kind: n for (_, kind, form), n in treatment_counts(encounters, terminology).items() if not form})
+    keys, none = _treatment_keys(terminology), frozenset[Key]()
+    return Counter(chain(*[none.union(*map(keys, e["medications"])) for e in encounters if "medications" in e]))
 
 
 def answers(encounter: Encounter) -> dict[str, str]:

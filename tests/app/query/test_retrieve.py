@@ -50,6 +50,10 @@ def test_the_cohort_is_what_its_records_say(site, records):
     for item in listed:
         assert item["share"] == item["count"] / 40
         assert item["overall"] == classes(records)[item["code"]] / len(records)
+        ingredients = Counter(
+            code for record in nearest for code in record.get("medications", []) if code[:9] == item["code"]
+        )
+        assert {own["code"]: own["count"] for own in item["ingredients"]} == ingredients
     assert {item["kind"] for item in answer["cohort"]["outcomes"]} == {"rate", "mean"}
     for item in answer["cohort"]["outcomes"]:
         near, every = (
@@ -60,6 +64,14 @@ def test_the_cohort_is_what_its_records_say(site, records):
         if item["kind"] == "mean":
             margin = stats.ttest_1samp(near, 0).confidence_interval().high / mean(near) - 1
             assert np.log(item["interval"]) == pytest.approx(np.log(mean(near)) + np.array([-margin, margin]))
+
+
+def test_an_interval_stays_in_the_possible_range_and_a_number_is_no_rate(site):
+    outcomes = [{"days": 3, "nights": 0, "change": -1}, {"days": 4, "nights": 1, "change": 3}]
+    site.store(*(copy_of({"diagnoses": ["icd10cm:A20.0"]}, f"p{n}", outcomes=own) for n, own in enumerate(outcomes)))
+    change, days, nights = site.retrieve({"diagnoses": ["icd10cm:A20.0"]})["cohort"]["outcomes"]
+    assert 0 < days["interval"][0] < 3.5 < days["interval"][1] and change["interval"][0] < -1
+    assert nights["kind"] == "mean" and 0 < nights["interval"][0] < nights["interval"][1] < 1
 
 
 @pytest.mark.parametrize(("count", "n"), [(0, 1), (0, 50), (41, 50), (50, 50)])
