@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ehr.encounter import Encounter, Record
+from ehr.encounter import Encounter
 from ehr.errors import NearcaseError, Notice
 from ehr.readers.fhir.units import Resources
 from ehr.readers.reading import Placed, Reading, ReadOptions, Summary
@@ -65,25 +65,6 @@ def bundle_units(
         return [unit._replace(place=_path(unit.place)) for unit in _units(bundle, Resources(reading))], reading
 
 
-def bundle_records(
-    bundle: object, terminology: Terminology, options: ReadOptions = _DEFAULTS
-) -> tuple[list[Record], list[Notice], dict[str, str]]:
-    from ehr.readers.source import _made
-    from ehr.timeline.filing import Filing
-    from ehr.timeline.sources import Source
-
-    units, reading = bundle_units(bundle, terminology, options)
-    source = Source("fhir", options.id_prefix, options.window_hours)
-    with Filing() as filing, field_errors():
-        for unit in units:
-            filing.add(unit)
-            source.note(unit)
-        found = [record for record, _ in _made(source, filing, reading)]
-    if not found:
-        raise NearcaseError("invalid_input", "The Bundle holds no Encounter to store", "bundle")
-    return found, notices(reading.summary), reading.summary.titles
-
-
 def _as_one_patient(units: list[Unit], links: list[tuple[str, str]]) -> list[Unit]:
     """A server may add the Patients that are linked to the one who was asked for. They are the same person."""
     if not links:
@@ -115,6 +96,8 @@ def bundle_history(
 ) -> tuple[list[Encounter], list[Notice]]:
     """One patient's encounters, oldest first. The last is the query, and the others are its history.
 
+    They have the patient's id, so that a stored patient is not their own neighbour.
+
     `encounter_id` names the Encounter to ask about. Without it, that is the stay in progress or the latest visit.
     """
     reading = Reading(options, Summary(), terminology)
@@ -123,11 +106,3 @@ def bundle_history(
         units = _filed(_units(bundle, resources))
         encounters, others = history(_as_one_patient(units, resources.links), reading, encounter_id)
     return encounters, notices(reading.summary) + others
-
-
-def bundle_query(
-    bundle: object, terminology: Terminology, options: ReadOptions = _DEFAULTS, encounter_id: str | None = None
-) -> tuple[Encounter, list[Notice]]:
-    """One patient as they are now. It has their id, so that they are not their own neighbour."""
-    encounters, found = bundle_history(bundle, terminology, options, encounter_id)
-    return encounters[-1], found

@@ -123,7 +123,7 @@ def _identify_encounters(draft: _Draft) -> None:
         draft.settings.append("number_rows = true  # No column seems to be the patient's id, so each row is a patient.")
     elif "encounter_id" not in draft.roles and not repeating:
         apart = ["visit"] if "visit" in draft.roles else ["start", "sequence"]
-        tried = [role if role in ("patient_id", "start", "sequence") else "ignore" for role in draft.roles]
+        tried: list[Role] = [role if role in ("patient_id", "start", "sequence") else "ignore" for role in draft.roles]
         if {"start", "sequence"} & set(tried):  # a column that cannot be read tells no rows apart
             readable = {guess.column.role for guess in guess_columns([draft.sheet], tried)}
             apart = [role for role in apart if role in (*readable, "visit")]

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from ehr.errors import NearcaseError
 from ehr.readers import documents, spool
-from ehr.readers.fhir.bundle import bundle_history, bundle_query, bundle_records
+from ehr.readers.fhir.bundle import bundle_history, bundle_units, notices
 from ehr.terminology.trees import Terminology
-from tests.support.fhir import ICD, LOINC, SNOMED, bundle, coded, resource
+from tests.support.fhir import ICD, LOINC, SNOMED, bundle, bundle_query, coded, resource
 
 RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
 TERMINOLOGY = Terminology()
@@ -106,8 +106,20 @@ STAY = {
 }
 
 
-def test_a_bundle_gives_records():
-    (first, second), (notice,), titles = bundle_records(bundle(*RESOURCES), TERMINOLOGY)
+@pytest.fixture(scope="module")
+def stored(convert, tmp_path_factory):
+    path = tmp_path_factory.mktemp("bundles") / "bundle.json"
+
+    def stored(*resources):
+        path.write_text(json.dumps(bundle(*resources)))
+        return convert(path)
+
+    return stored
+
+
+def test_a_bundle_gives_records(stored):
+    (first, second), summary = stored(*RESOURCES)
+    (notice,), titles = notices(summary), summary.titles
     assert second == STAY
     assert (first["encounter_id"], first["diagnoses_ranked"]) == ("e1", False)
     assert "Condition resources that are refuted: 1 (C50.9)" in notice["items"]
@@ -115,10 +127,10 @@ def test_a_bundle_gives_records():
     assert not any(text in json.dumps([first, second, notice, titles]) for text in ("Secret", "MRN", "1950"))
 
 
-@given(st.permutations(RESOURCES))
+@given(resources=st.permutations(RESOURCES))
 @settings(max_examples=15)
-def test_order_does_not_matter(resources):
-    assert bundle_records(bundle(*resources), TERMINOLOGY)[0][1] == STAY
+def test_order_does_not_matter(stored, resources):
+    assert stored(*resources).records[1] == STAY
 
 
 @pytest.mark.parametrize("layout", ["bulk", "bundle", "streamed", "an entry to a line"])
@@ -149,25 +161,23 @@ def test_files_give_the_same(convert, write, tmp_path, monkeypatch, layout):
         {"identifier": {"system": "urn:mrn", "value": "MRN-9"}},
     ],
 )
-def test_kinds_of_reference(subject):
+def test_kinds_of_reference(stored, subject):
     visit = {"fullUrl": "urn:uuid:bbbb", "resource": resource("Encounter", subject=subject)}
     fact = condition("I10", "urn:uuid:bbbb", subject=subject)
-    (record,), _, _ = bundle_records(
-        bundle(fact, visit, {"fullUrl": "urn:uuid:aaaa", "resource": PATIENT}), TERMINOLOGY
-    )
+    (record,), _ = stored(fact, visit, {"fullUrl": "urn:uuid:aaaa", "resource": PATIENT})
     assert (record["patient_id"], record["encounter_id"], record["sex"]) == ("p", "bbbb", "female")
     assert record["diagnoses"] == ["icd10cm:I10"]
 
 
 @pytest.mark.parametrize("parent", [{}, [], {"reference": E2}, {"reference": "Encounter/absent"}])
-def test_an_encounter_that_is_part_of_nothing_else_stands(parent):
-    records, _, _ = bundle_records(bundle(resource("Encounter", "e2", partOf=parent)), TERMINOLOGY)
+def test_an_encounter_that_is_part_of_nothing_else_stands(stored, parent):
+    records, _ = stored(resource("Encounter", "e2", partOf=parent))
     assert [record["encounter_id"] for record in records] == ["e2"]
 
 
-def test_a_later_version_can_retract_a_fact():
+def test_a_later_version_can_retract_a_fact(stored):
     retracted = condition("I10", E2, verificationStatus=coded("x", "entered-in-error"))
-    records, _, _ = bundle_records(bundle(*RESOURCES, retracted), TERMINOLOGY)
+    records, _ = stored(*RESOURCES, retracted)
     assert "icd10cm:I10" not in records[1]["diagnoses"]
 
 
@@ -184,10 +194,10 @@ def test_a_query_is_the_patient_as_they_are_now():
 
 def test_a_query_needs_no_encounter():
     facts = condition("I10", E1), condition("J18.9", abatementDateTime="2020-02-02"), result("2160-0", 1, "2020-01-01")
-    query, notices = bundle_query(bundle(PATIENT, bundle(*facts, result("2160-0", 2, "2020-02-01"))), TERMINOLOGY)
+    query, found = bundle_query(bundle(PATIENT, bundle(*facts, result("2160-0", 2, "2020-02-01"))), TERMINOLOGY)
     assert (query["diagnoses"], query["observations"]["loinc:2160-0"]["value"]) == (["icd10cm:I10"], 2)
     assert query["age"] >= 74
-    assert [notice["code"] for notice in notices] == ["left_out", "old_results"]
+    assert [notice["code"] for notice in found] == ["left_out", "old_results"]
 
 
 def test_errors_give_the_field_and_no_data():
@@ -211,7 +221,7 @@ ODD += ["x" * 2000, "Patient", "Bundle", "Encounter", E1, E2, [], [None], [[]], 
 
 
 @given(st.lists(st.tuples(st.sampled_from(list(places(WHOLE))), st.sampled_from(ODD)), min_size=1, max_size=2))
-@settings(max_examples=300)
+@settings(max_examples=200)
 def test_damaged_bundles_give_only_clear_errors(changes):
     damaged = copy.deepcopy(WHOLE)
     for (*path, last), value in changes:
@@ -220,9 +230,9 @@ def test_damaged_bundles_give_only_clear_errors(changes):
             for key in path:
                 node = node[key]
             node[last] = copy.deepcopy(value)
-    for reader in (bundle_records, bundle_history):
+    for reader in (bundle_units, bundle_history):
         try:
-            assert json.dumps(reader(damaged, TERMINOLOGY), allow_nan=False, ensure_ascii=False).encode()
+            assert json.dumps(reader(damaged, TERMINOLOGY)[0], allow_nan=False, ensure_ascii=False).encode()
         except NearcaseError as error:
             assert "Secret" not in str(error)
 

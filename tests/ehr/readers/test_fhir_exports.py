@@ -5,9 +5,9 @@ import json
 import pytest
 
 from ehr.errors import NearcaseError
-from ehr.readers.fhir.bundle import bundle_history, bundle_query, bundle_units
+from ehr.readers.fhir.bundle import bundle_history, bundle_units
 from ehr.terminology.trees import Terminology
-from tests.support.fhir import ICD, LOINC, SNOMED, bundle, coded, resource
+from tests.support.fhir import ICD, LOINC, SNOMED, bundle, bundle_query, coded, resource
 
 EPIC = "urn:oid:1.2.840.114350.1.72.1.7.7.10.696784.13260"
 HL7 = "http://terminology.hl7.org/CodeSystem"
