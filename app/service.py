@@ -31,6 +31,7 @@ class Service:
         self.settings = settings
         self.store = open_store(settings, create)
         self.database = self.store.records
+        concepts.finish_upgrade(self.database)
         self.model = lru_cache(2)(self._model)
         self.terminology = lru_cache(1)(self._terminology)
 

@@ -6,10 +6,13 @@ import sys
 import threading
 from logging.config import dictConfig
 
+import orjson
+
 from app.api import logs
 from app.indexing import reindex, snapshots
 from app.service import Service
 from app.settings import read_settings
+from app.store.audit import Event
 from ehr.errors import NearcaseError
 
 log = logging.getLogger(__name__)
@@ -20,14 +23,15 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def main(model_id: str | None = None) -> None:
+def main() -> None:
+    switch = orjson.loads(sys.stdin.buffer.readline())  # the audit event of a model switch, or null for a compaction
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.nice(10)
     dictConfig(logs.CONFIG)
     try:
         service = Service(read_settings())
-        if model_id:
-            reindex.run(service, model_id)
+        if switch:
+            reindex.run(service, switch["model"], event=Event(**switch))
         else:
             snapshots.compact(service)
     except (NearcaseError, OSError) as error:
@@ -40,4 +44,4 @@ def main(model_id: str | None = None) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -8,6 +8,8 @@ import threading
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
+import orjson
+
 from app.indexing import reindex, snapshots
 from app.service import Service
 from app.store import audit, revisions
@@ -17,12 +19,14 @@ from ehr.errors import NearcaseError
 log = logging.getLogger(__name__)
 
 
-def _in_child(service: Service, *arguments: str) -> None:
-    command = [sys.executable, "-P", "-m", "app.cli.index_build", *arguments]
+def _in_child(service: Service, switch: Event | None = None) -> None:
+    """Switches to the model of `switch`, which is committed with the change. Without one, it compacts."""
+    command = [sys.executable, "-P", "-m", "app.cli.index_build"]
     environment = os.environ | service.settings.environment() | {"OMP_NUM_THREADS": "1"}
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe) as child:
-        assert child.stdout
+    with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, bufsize=0) as child:
+        assert child.stdin and child.stdout
+        child.stdin.write(orjson.dumps(switch, option=orjson.OPT_APPEND_NEWLINE))
         cause = child.stdout.read().decode().strip()
         if child.wait():
             raise NearcaseError("reindex_failed", cause or f"The build's process ended with status {child.returncode}")
@@ -50,13 +54,12 @@ def start_reindex(service: Service, model_id: str | None, if_active: str | None,
     def work() -> None:
         with suppress(NearcaseError, OSError), running:  # the job's record keeps the error
             try:
-                _in_child(service, str(ending.model))
+                _in_child(service, ending)
             except (NearcaseError, OSError) as error:
                 log.error("The re-index failed: %s", error)
-                ending.outcome = "reindex_failed"
+                with suppress(NearcaseError):
+                    audit.record(service.store.audit, replace(ending, outcome="reindex_failed"))
                 raise
-            finally:
-                audit.record(service.store.audit, ending)
 
     threading.Thread(target=work, name="reindex", daemon=True).start()
     return job_id

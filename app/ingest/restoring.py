@@ -1,14 +1,14 @@
 """Restores a backup without bringing back the patients who were erased, or the keys that were revoked, since."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
 import orjson
 
-from app.ingest import ingest
+from app.ingest.delete import delete
 from app.service import Service
 from app.settings import Settings
 from app.store import audit, backup, keys, later_trail, revisions, sign_ins
@@ -51,11 +51,9 @@ def _replay(service: Service, source: Source | None, replayed: Replayed) -> None
         with trail.connected() as ours:
             replayed.note(later_trail.new_entries(ours, source))
     for patient_id in replayed.patients:
-        with suppress(NearcaseError):
-            ingest.delete(service, "patient_id", patient_id)
+        delete(service, "patient_id", patient_id, missing_ok=True)
     for encounter_id in replayed.encounters:
-        with suppress(NearcaseError):
-            ingest.delete(service, "encounter_id", encounter_id)
+        delete(service, "encounter_id", encounter_id, missing_ok=True)
     for name in replayed.keys & {key.name for key in keys.listing(service.database) if not key.revoked}:
         keys.revoke(service.database, name)
     sign_ins.end_all(trail)

@@ -110,4 +110,4 @@ class PostgreSQL(Database):
     def scrub(self) -> None:
         """Frees the dead rows for reuse. The server's log and its archives are the administrator's."""
         with self.connected() as connection:
-            connection.exec_driver_sql("VACUUM encounters, encodings, statistics")
+            connection.exec_driver_sql("VACUUM encounters, encodings, statistics, charts, chart_names, writes")

@@ -48,6 +48,8 @@ def stored(nearcase, **changes):
 
 
 def check_applied(site, nearcase, **changes):
+    (export := site.settings.home.with_name("old.jsonl")).write_text(json.dumps(copy_of({}, "erased")))
+    nearcase("load", export, **changes)
     assert stored(nearcase, **changes) == {"kept"}
     with closing(Site(site.settings.model_copy(update=changes), "tester")) as new:
         assert new.http.get("/codes", headers={"Authorization": f"Bearer {site.ward_key}"}).status_code == 401
