@@ -17,6 +17,7 @@ from statistics import median
 from tempfile import TemporaryDirectory
 
 import polars as pl
+from app.garbage import collect_rarely
 from isal import igzip
 
 from ehr.readers.source import ReadOptions, Summary, read
@@ -152,6 +153,7 @@ FORMATS = {"mimic": (write_mimic, join_mimic), "omop": (write_omop, join_omop), 
 
 
 def records(folder):
+    collect_rarely()  # as the command does
     return sum(1 for _ in read([folder], ReadOptions(), Summary(), Terminology()))
 
 

@@ -79,13 +79,13 @@ def _last_lines(block: bytes, delimiter: bytes, width: int, quoted: bool) -> NDA
     """The line on which each row ends, if all have `width` cells. Polars pads short rows and cuts long ones."""
     marks = delimiter + (b'"\n' if quoted else b"\n")
     outline = block.translate(None, bytes(set(range(256)) - set(marks))) + (b"" if block.endswith(b"\n") else b"\n")
-    unquoted = _QUOTED.sub(b"", outline.replace(b'""', b""))
+    unquoted = _QUOTED.sub(b"", outline.replace(b'""', b"")) if b'"' in outline else outline
     count = len(unquoted) // width
     if unquoted != (delimiter * (width - 1) + b"\n") * count:
         return None
-    if outline.count(b"\n") == count:
-        return np.arange(1, count + 1)
     signs = np.frombuffer(outline, np.uint8)
+    if np.count_nonzero(signs == ord("\n")) == count:
+        return np.arange(1, count + 1)
     within_quotes = np.logical_xor.accumulate(signs == ord('"'))
     return np.flatnonzero(~within_quotes[signs == ord("\n")]) + 1
 

@@ -41,6 +41,8 @@ def icd(field: str, code: str, version: str) -> str:
         raise BadValue(version, "is neither 9 nor 10", "icd_version")
     if system == "icd9cm" and code.isdigit() and len(code) < 3:
         raise BadValue(code, "has lost its leading zeros: read the file as PhysioNet ships it")
+    if not version and re.match("[A-DF-UW-Z]", code):
+        raise BadValue(code, "is no ICD-9 code, and the row has no icd_version", "icd_code")
     if len(code) > 10 or not code.isprintable():
         raise BadValue(code, "is not an ICD code", "icd_code")
     return normalize(f"{system}:{code}")

@@ -4,8 +4,10 @@ Polars reads the usual spellings. Python sees each other spelling once, however 
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import date, datetime
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,7 +43,7 @@ class LeftOut(Exception):
 
 
 def clean(cell: str | None) -> str:
-    text = (cell or "").strip()
+    text = unicodedata.normalize("NFC", cell or "").replace("\0", "").strip()
     return "" if text in NULLS else text
 
 
@@ -49,8 +51,8 @@ def plain_id(text: str, column: str | None = None) -> str:
     """A data frame writes a column of ids with gaps as floats, which hold only 15 digits."""
     if re.fullmatch(r"-?(\d([.,]\d+)?[eE]\+?\d+|\d{16,}\.0)", text):
         raise BadValue(text, "is an id that has lost its digits: export ids as integers", column)
-    if len(text) > MAX_TEXT or "\0" in text:
-        raise BadValue(text.replace("\0", ""), "is not an id", column)
+    if len(text) > MAX_TEXT:
+        raise BadValue(text, "is too long for an id", column)
     return text.removesuffix(".0")
 
 
@@ -156,13 +158,13 @@ class Rows:
         answers = self.learnt.answers.setdefault((*names, *schema), {})
         if len(answers) > _MOST_ANSWERS:
             answers.clear()
-        self._derive(pl.DataFrame(_as_text(self.frame[name]) for name in names), function, schema, answers)
+        self._derive(self.frame.select(names), function, schema, answers)
 
     def _derive(self, cells: pl.DataFrame, function: Callable[..., Any], schema: Schema, answers: Answers) -> None:
         firsts, places = distinct(cells)
         results: list[Any] = []
         failures: dict[int, NearcaseError | LeftOut] = {}
-        for values in cells[firsts].iter_rows():
+        for values in pl.DataFrame(map(_as_text, cells[firsts])).iter_rows():
             if values not in answers:
                 answers[values] = _answer(function, values)
             if isinstance(result := answers[values], NearcaseError | LeftOut):
@@ -184,15 +186,13 @@ class Rows:
             self.frame, places = self.frame.filter(valid), places.filter(valid)
         self._empty(places.is_in(list(failures)))
 
-    def _convert(self, cells: pl.Series, usual: pl.Series, reader: Callable[[pl.Series], Callable[[str], Any]]) -> None:
-        """Takes `usual` for the column. Where that is null, `reader` gives the function that reads those cells."""
-        name = cells.name
-        self.add(**{name: usual})
+    def _convert(self, cells: pl.Series, usual: pl.Series, read: Callable[[str], Any]) -> None:
+        """Takes `usual` for the column. Where that is null, `read` reads the cell."""
+        self.add(**{cells.name: usual})
         if usual.null_count() > cells.null_count():
             others = pl.select(pl.when(usual.is_null()).then(cells))
-            read = reader(others.to_series().drop_nulls().unique())
             self._derive(others, lambda text: read(text) if text else None, {"other": usual.dtype}, {})
-            self.frame = self.frame.with_columns(pl.coalesce(name, "other")).drop("other")
+            self.frame = self.frame.with_columns(pl.coalesce(cells.name, "other")).drop("other")
 
     def ids(self, *names: str, required: bool = False) -> None:
         for name in names:
@@ -200,7 +200,7 @@ class Rows:
             cells = usual = _as_text(column)
             if not column.dtype.is_integer() and cells.cast(pl.Int64, strict=False).null_count() > cells.null_count():
                 usual = cells.str.extract(r"^(-?[0-9]{1,15})(?:\.0)?$")
-            self._convert(cells, usual, lambda _, name=name: lambda text: plain_id(text, name))  # type: ignore[misc]
+            self._convert(cells, usual, partial(plain_id, column=name))
             if required:
                 self.require(name)
 
@@ -209,29 +209,28 @@ class Rows:
         if self.frame["id"].dtype != pl.Int64:
             cells = _as_text(self.frame["id"])
             usual = cells.str.strip_suffix(".0").cast(pl.Int64, strict=False)
-            self._convert(cells, usual, lambda _: lambda text: text_id(plain_id(text, "row id")))
+            self._convert(cells, usual, lambda text: text_id(plain_id(text, "row id")))
 
     def require(self, name: str, column: str | None = None) -> None:
         if self.frame[name].has_nulls():
             self.refuse(pl.col(name).is_null(), NearcaseError("invalid_input", "Missing", column or name))
 
     def numbers(self, name: str) -> None:
-        def reader(others: pl.Series) -> Callable[[str], float]:
-            mark = "," if marks_shown(others) == {","} else "."
-
-            def read(text: str) -> float:
-                if (value := number(text, mark)) is None:
-                    raise BadValue(text, "is not a number", name)
-                return float(value)
-
-            return read
+        def read(mark: str, text: str) -> float:
+            if (value := number(text, mark)) is None:
+                raise BadValue(text, "is not a number", name)
+            return float(value)
 
         column = self.frame[name]
         cells = column if column.dtype == pl.Float64 else _as_text(column)  # by way of text, a float32 of 1.4 stays 1.4
-        usual = cells.cast(pl.Float64, strict=False)
+        usual, mark = cells.cast(pl.Float64, strict=False), "."
         if not usual.is_finite().all():
             cells, usual = _as_text(cells), pl.select(pl.when(usual.is_finite()).then(usual)).to_series()
-        self._convert(cells, usual, reader)
+        if usual.null_count() > cells.null_count() and "," in marks_shown(
+            cells.filter(usual.is_null()).drop_nulls().unique()
+        ):
+            usual, mark = usual.clear(len(usual)), ","  # beside 1,4, the number 2.400 is in the thousands
+        self._convert(cells, usual, partial(read, mark))
 
     def times(self, *names: str) -> None:
         """Times are as the clock on the wall showed them, so a zone is dropped. A date is its midnight."""
@@ -239,29 +238,32 @@ class Rows:
             column = self.frame[name]
             if isinstance(column.dtype, pl.Datetime | pl.Date):
                 local = column.dt.replace_time_zone(None) if isinstance(column.dtype, pl.Datetime) else column
-                if not local.dt.year().is_between(1, 9999).not_().any():
+                if local.cast(pl.Date).is_between(date.min, date.max).all():
                     self.add(**{name: local.cast(TIME)})
                     continue
             cells = _as_text(column)
-            self._convert(cells, _iso_times(cells), lambda others, name=name: self._time_reader(others, name))  # type: ignore[misc]
+            usual = _iso_times(cells)
+            order = self._date_order() if usual.null_count() > cells.null_count() else None
+            self._convert(cells, usual, partial(_time, name, order))
 
-    def _time_reader(self, others: pl.Series, name: str) -> Callable[[str], datetime]:
-        orders = self.learnt.date_orders
-        orders |= order_shown(others)
-        for column in self.frame.select(pl.col(pl.String)):  # another column of dates may show the order
-            if not orders and re.search("date|time", column.name):
-                orders |= order_shown(column.drop_nulls().unique())
+    def _date_order(self) -> str | None:
+        """Whether days or months come first, as far as any of the export's dates has shown."""
+        for column in self.frame.select(pl.col(pl.String)):
+            if re.search("date|time|^do[bd]$", column.name):
+                slashed = column.filter(column.str.contains(r"^\s*\d\d?[-/. ]"))
+                self.learnt.date_orders.update(order_shown(slashed.str.strip_chars().str.head(10).unique()))
+        return next(iter(self.learnt.date_orders)) if len(self.learnt.date_orders) == 1 else None
 
-        def read(text: str) -> datetime:
-            if is_placeholder(text):
-                return _NO_DATE
-            try:
-                day = iso_date(_ZONE_NAME.sub("", text), next(iter(orders)) if len(orders) == 1 else None)
-            except BadValue as error:
-                raise BadValue(text, error.cause.removeprefix("a value ").partition(", or set")[0], name) from None
-            return datetime.fromisoformat(day).replace(tzinfo=None, microsecond=0)
 
-        return read
+def _time(name: str, order: str | None, text: str) -> datetime:
+    if is_placeholder(text):
+        return _NO_DATE
+    try:
+        day = iso_date(_ZONE_NAME.sub("", text), order)
+    except BadValue as error:
+        cause = error.cause.removeprefix("a value ").partition(", or set")[0]  # these exports take no such mapping
+        raise BadValue(text, cause, name) from None
+    return datetime.fromisoformat(day).replace(tzinfo=None, microsecond=0)
 
 
 def no_date(name: str) -> pl.Expr:
@@ -275,7 +277,7 @@ def _iso_times(cells: pl.Series) -> pl.Series:
     form = "%Y-%m-%d" if len(first) <= 10 else f"%Y-%m-%d{'T' if 'T' in first[:11] else ' '}%H:%M:%S"
     if len(first) > 19:
         cells = cells.str.replace(r"(:\d\d)(?:\.\d+)?\s*(?:Z|UTC|[-+]\d\d(?::?\d\d)?)?$", "$1")
-    times = cells.str.to_datetime(form, time_unit="us", strict=False, cache=False)
-    if (times.dt.year() < 1000).any():  # Polars reads 03-04-24 as the year 3
+    times = cells.str.to_datetime(form, time_unit="us", strict=False, cache=len(first) <= 10)
+    if (times < datetime(1000, 1, 1)).any():  # Polars reads 03-04-24 as the year 3
         times = pl.select(pl.when(times.dt.year() >= 1000).then(times)).to_series()
     return times

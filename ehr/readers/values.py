@@ -26,7 +26,7 @@ def result_in(text: str) -> tuple[float | None, str | None]:
         raise LeftOut(NO_VALUE)
     if is_unanswered(text):
         raise LeftOut(UNANSWERED)
-    if is_personal(text) or "\0" in text:
+    if is_personal(text):
         raise LeftOut(PERSONAL)
     value = number(text)
     return (None, text) if value is None else (float(value), None)

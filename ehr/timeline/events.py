@@ -59,7 +59,9 @@ def resolved(
                 fact = fact._replace(role="problem")
             meanings = _meant(fact, lambda name: own.get(name) or definitions(name))
             if not meanings and fact.ref:
-                leave_out(f"{NOUNS[fact.field]} that refer to something absent or retracted", 1)
+                known = fact.field == "medications" and (own.get(fact.ref) or definitions(fact.ref))
+                absent = f"{NOUNS[fact.field]} that refer to something absent or retracted"
+                leave_out("drugs whose Medication is a flush, a diluent or unnamed" if known else absent, 1)
             for order, meant in enumerate(meanings):
                 rank = None if fact.rank is None else fact.rank + order / 1000  # one condition may have several codes
                 ended = meant.role == "resolved" and fact.role == "event"

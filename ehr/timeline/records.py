@@ -4,8 +4,9 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
+from ehr.encounter import MAX_FACTS, Record, to_record
 from ehr.timeline.chart import Chart
 from ehr.timeline.diagnoses import with_systems
 from ehr.timeline.events import NOUNS, STANDING, UNREAD, WINDOWED, Definitions, Event, unit_events
@@ -87,7 +88,9 @@ def first_results(results: Iterable[Event]) -> dict[str, Any]:
     return {code: first[code].value for code in sorted(first)}
 
 
-def _ranked(events: Iterable[Event]) -> list[str]:
+def _ranked(events: Sequence[Event]) -> list[str]:
+    if not events:
+        return []
     pairs = sorted({(math.inf if event.rank is None else event.rank, event.code) for event in events})
     return list(dict.fromkeys(code for _, code in pairs))
 
@@ -194,13 +197,19 @@ def encounter_at(timeline: Timeline, number: int, used: set[int]) -> dict[str, A
     visit = timeline.visits.listed[number]
     holding = list(_holding(timeline, visit, number))
     used.update(map(id, holding))
-    fields = about(timeline, visit) | facts_of(timeline, visit, timeline.own[number], holding)
+    return about(timeline, visit) | facts_of(timeline, visit, timeline.own[number], holding)
+
+
+def with_ready(record: Record, timeline: Timeline, number: int) -> Record:
+    """Adds what `row_events` has settled. It is valid already, and checking it again would take a sixth of a load."""
+    fields: dict[str, Any] = dict(record)
     for name in ("procedures", "medications"):
         if codes := timeline.ready.get((number, name)):
             fields[name] = list(dict.fromkeys(fields[name] + codes)) if name in fields else codes
     if results := timeline.ready.get((number, "observations")):
         fields["observations"] = fields["observations"] | results if "observations" in fields else results
-    return fields
+    size = sum(len(fields.get(name, ())) for name in (*NOUNS, "home_medications"))
+    return to_record(fields) if size > MAX_FACTS or (results and None in results.values()) else cast("Record", fields)
 
 
 def records_of(timeline: Timeline, patient_id: str, id_prefix: str) -> Iterator[tuple[dict[str, Any], str]]:

@@ -20,7 +20,7 @@ _EVENT, _HOME = map(ROLES.index, ("event", "home"))
 
 class Picked(NamedTuple):
     events: list[Event]
-    # Of a visit and a field, the codes or results that no rule can change any more, in order of their codes.
+    # Of a visit and a field, the valid codes or results that no rule can change any more, in order of their codes.
     ready: dict[tuple[int, Field], Any]
 
 
@@ -34,7 +34,7 @@ def row_visits(rows: Rows, visits: Visits) -> NDArray[np.int64]:
 
 def row_value(term: Term, number: float) -> Any:
     if number == number:  # NaN stands for no number
-        value: Any = int(number) if number.is_integer() and abs(number) < 1e15 else number
+        value: Any = int(number) if number.is_integer() and -1e15 < number < 1e15 else number
     elif term.text is None:
         return term.truth
     else:
@@ -53,15 +53,23 @@ def _ready(
 ) -> dict[tuple[int, Field], Any]:
     """`chosen` are in order of visit, field and code."""
     terms = list(map(rows.terms.__getitem__, rows.array["term"][chosen].tolist()))
-    codes, numbers = [term.code for term in terms], rows.array["number"][chosen].tolist()
+    codes, numbers = [term.code for term in terms], rows.array["number"][chosen]
+    # As `row_value` does, without a call for each number.
+    plain, whole = numbers.astype(object), (numbers == np.floor(numbers)) & (np.abs(numbers) < 1e15)
+    plain[whole] = numbers[whole].astype(np.int64)
+    values = [
+        row_value(term, it) if it != it else {"value": it, "unit": term.unit} if term.unit else it
+        for term, it in zip(terms, plain.tolist(), strict=True)
+    ]
     groups = visit[chosen] * len(FIELDS) + field[chosen]
     starts = _run_starts(groups).tolist()
     ready: dict[tuple[int, Field], Any] = {}
     for group, start, end in zip(groups[starts].tolist(), starts, [*starts[1:], None], strict=False):
         number, place = divmod(group, len(FIELDS))
-        values = map(row_value, terms[start:end], numbers[start:end])
         some = codes[start:end]
-        ready[number, FIELDS[place]] = dict(zip(some, values, strict=True)) if place == _OBSERVATIONS else some
+        ready[number, FIELDS[place]] = (
+            dict(zip(some, values[start:end], strict=True)) if place == _OBSERVATIONS else some
+        )
     return ready
 
 
@@ -86,7 +94,7 @@ def row_events(
 
     # A drug, procedure or result goes straight into its record unless a fact of another sort has to be merged with it.
     term, role, others = term[kept], role[kept], field[kept] != _DIAGNOSES
-    direct = others & (role == _EVENT) & ~traits.ranked[term]
+    direct = others & (role == _EVENT) & ~traits.ranked[term] & traits.valid[term]
     # Ranked procedures and drugs come first in their lists, and drugs at home have a list of their own.
     apart = (role == _HOME) | (traits.ranked[term] & (role == _EVENT) & (field[kept] != _OBSERVATIONS))
     direct &= alone and bool((direct | apart | ~others).all())

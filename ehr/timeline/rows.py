@@ -9,7 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from ehr.timeline.facts import Field, Role
+from ehr.encounter import to_encounter
+from ehr.errors import NearcaseError
+from ehr.timeline.facts import Field, Role, quantity
 
 if TYPE_CHECKING:
     import polars as pl
@@ -77,6 +79,7 @@ class Traits(NamedTuple):
     coded: NDArray[np.bool_]
     role: NDArray[np.int64]  # a place in ROLES
     ranked: NDArray[np.bool_]
+    valid: NDArray[np.bool_]  # a record can take it as it is
     order: NDArray[np.int64]  # a place in the one order of terms, which is by field and then by code
     code: NDArray[np.int64]  # the same for all terms of one field and code, and rising with `order`
 
@@ -92,6 +95,15 @@ def _sort_key(term: Term) -> tuple[int, str, str]:
     return FIELDS.index(term.field), term.code or "", repr(term[2:])
 
 
+@lru_cache(maxsize=1 << 16)
+def _is_valid(field: Field, code: str | None, text: str | None, unit: str | None) -> bool:
+    fields = {field: {code: quantity(text or 0, unit)} if field == "observations" else [code]}
+    try:
+        return bool(code) and to_encounter(fields) == fields  # type: ignore[comparison-overlap]
+    except NearcaseError:
+        return False
+
+
 def traits_of(terms: Sequence[Term]) -> Traits:
     if isinstance(terms, _Shared) and terms.traits and len(terms.traits.field) == len(terms):
         return terms.traits
@@ -105,6 +117,10 @@ def traits_of(terms: Sequence[Term]) -> Traits:
         np.array([term.code is not None for term in terms], bool),
         np.array([ROLES.index(term.role or "event") for term in terms], np.int64),
         np.array([term.rank is not None for term in terms], bool),
+        np.array(
+            [term.field != "diagnoses" and _is_valid(term.field, term.code, term.text, term.unit) for term in terms],
+            bool,
+        ),
         order,
         code,
     )

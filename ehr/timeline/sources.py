@@ -11,7 +11,7 @@ from ehr.timeline.as_of import Coverage
 from ehr.timeline.chart import Chart
 from ehr.timeline.events import Definitions
 from ehr.timeline.facts import Person, Unit, Visit
-from ehr.timeline.records import records_of, timeline_of
+from ehr.timeline.records import records_of, timeline_of, with_ready
 from ehr.timeline.times import day_of
 from ehr.timeline.visits import LeaveOut
 
@@ -71,9 +71,9 @@ class Source:
             leave_out("patients with no encounter", 1)
         if self.has_deaths and timeline.visits.person.death is None:
             timeline.visits.person = timeline.visits.person._replace(death=False)
-        for fields, place in records_of(timeline, patient_id, self.id_prefix):
+        for number, (fields, place) in enumerate(records_of(timeline, patient_id, self.id_prefix)):
             try:
-                yield to_record(fields), place
+                yield with_ready(to_record(fields), timeline, number), place
             except NearcaseError as error:
                 reject(error, place or "An encounter of an earlier load")
 

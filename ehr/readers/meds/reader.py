@@ -67,8 +67,8 @@ class _Dataset:
         self.contacts: list[pl.DataFrame] = []
 
     def _meaning(self, text: str, table: str, valued: str, static: str) -> Meaning:
-        if not text or len(text) > MAX_TEXT - 10 or "\0" in text:
-            raise BadValue(text.replace("\0", ""), "is not a code", "code")
+        if not text or len(text) > MAX_TEXT - 10:
+            raise BadValue(text, "is not a code", "code")
         return meaning(text, table, valued == "true", static == "true", self.described, self.reading)
 
     def _own_code(self, text: str) -> tuple[Field, str]:

@@ -14,7 +14,7 @@ _SEXES |= {"OTHER": "other", "UNKNOWN": "unknown"}
 _KINDS = {"IP": "inpatient", "ERIP": "inpatient", "ER": "emergency", "OP": "outpatient", "LTCP": "other"}
 _DIED = re.compile(r"(?i)//(died|dead|expired|deceased)\b")
 # How long after leaving the emergency department, or after arriving there, an admission continues that visit.
-_AFTER_LEAVING, _AFTER_ARRIVING = timedelta(hours=4), timedelta(hours=24)
+_AFTER_LEAVING, _AFTER_ARRIVING = timedelta(hours=12), timedelta(hours=24)
 
 
 class Event(NamedTuple):

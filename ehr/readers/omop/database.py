@@ -43,10 +43,10 @@ def shown(url: str) -> str:
 def _engine(text: str) -> sa.Engine:
     try:
         url = sa.make_url(re.sub(r"^postgres(ql)?://", "postgresql+psycopg://", text))
-        if "@" in f"{url.host}{url.database}":
+        if "@" in f"{url.host}{url.database}" or re.search(r"\?.*=.*@", text):  # the host would be part of a password
             raise ValueError
     except (sa.exc.ArgumentError, ValueError):
-        detail = "Not a database URL. Write any @ in the password as %40."
+        detail = "Not a database URL. Write any @ in a password or an option as %40."
         raise NearcaseError("invalid_input", f"{shown(text)}: {detail}") from None
     if url.get_backend_name() == "sqlite" and not Path(url.database or "").is_file():  # connecting would create it
         raise NearcaseError("unreadable_file", f"{shown(text)}: No such file")

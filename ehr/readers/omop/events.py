@@ -127,7 +127,7 @@ class _Events:
         concept = self.concepts.get(key)
         if concept and system_of(concept.code) == "ucum":
             return concept.code.partition(":")[2]
-        return standard.UNITS.get(key) or source.replace("\0", "")[:100] or None
+        return standard.UNITS.get(key) or source[:100] or None
 
     def _answer(
         self, flags: str, answer_id: str, text: str, source: str

@@ -6,6 +6,7 @@ import polars as pl
 
 from ehr.readers.rows import Rows, no_date
 
+_DAY = 86_400_000_000  # microseconds
 _DEFAULT = datetime(1970, 1, 1)  # what the CDM's conventions and many ETL tools write for an unknown date
 
 
@@ -23,6 +24,6 @@ def read_time(rows: Rows, stem: str, name: str) -> None:
     rows.times(date, moment)
     day, exact = pl.col(date), pl.col(moment)
     undated = day.is_null() | unknown(date)
-    agrees = day.dt.date() == exact.dt.date()
+    agrees = day.to_physical() // _DAY == exact.to_physical() // _DAY
     rows.note(~undated & ~agrees, "datetimes on another day than their row's date, which stands")
     rows.add(**{name: pl.when(exact.is_not_null() & (undated | agrees)).then(exact).otherwise(day)})

@@ -79,7 +79,8 @@ def read_visits(export: Export, concepts: Concepts, coverage: Coverage) -> Itera
         for row, key, patient, start, end, sort, died, ongoing in rows.tuples(
             "row", "visit_occurrence_id", "person_id", "start", "end", "kind", "died", "ongoing"
         ):
-            coverage.note(start, key)
+            if "observation_period" in export.tables:
+                coverage.note(start, key)
             visit = Visit(key, start, end, sort, died, ongoing=ongoing)
             yield Unit(f"visit_occurrence/{key}", patient, [visit], rows.place(row), whole=export.complete)
     for concept, count in long.items():

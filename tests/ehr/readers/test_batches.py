@@ -48,7 +48,7 @@ def test_a_row_of_another_width_is_refused(write, row):
 
 
 def test_an_archive_that_is_cut_short_is_refused(write):
-    text = "key,text\n" + "".join(f"{n},{n * n}\n" for n in range(500_000))
+    text = "key,text\n" + "".join(f"{n},{n:01000}\n" for n in range(5_000))
     with pytest.raises(NearcaseError, match=r"table\.csv\.gz"):
         rows_of(write("table.csv.gz", gzip.compress(text.encode(), 1)[:-100]))
 
@@ -80,3 +80,10 @@ def test_times_are_read_from_the_clock_on_the_wall(write, text):
     (rows,) = rows_of(write("table.csv", f"key,time,end_date\n1,{text},3/14/2024"), "key time end_date")
     rows.times("time")
     assert rows.frame["time"].to_list() == [datetime(2024, 3, 4, 8, 30)]
+
+
+@pytest.mark.parametrize(("other", "value"), [("1,4", 2400), ("1.4", 2.4)])
+def test_the_other_numbers_show_the_decimal_mark(write, other, value):
+    (rows,) = rows_of(write("table.csv", f"key;text\n1;2.400\n2;{other}"))
+    rows.numbers("text")
+    assert rows.frame["text"].to_list() == [value, 1.4]
