@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from app.evaluation.retrieval import retrieval_truth
 from app.query.candidates import Lengths, gather
 from app.query.rank import best_of_each, index_of
 from benchmarks.validation import SETS, TERMINOLOGY, Validation
@@ -22,8 +23,9 @@ from model.metrics import COHORT, TOP, multi_hot
 from model.retrieval.default import DefaultModel
 from model.retrieval.score import SIMILARITY, ScoreSettings
 
-QUERIES, CANDIDATES = 1_500, 400
-# The floor and the aim of each figure. A drug skill's are multiples of TF-IDF's.
+QUERIES, CANDIDATES = 2_500, 300
+_MARGIN = 0.2  # of the way from a floor to an aim, since the test patients are another sample
+# The floor and the aim of each figure. The last three are multiples of TF-IDF's, but for the skill with a history.
 TARGETS = {
     "principal@10": (0.93, 0.98),
     "rare@10": (0.82, 0.95),
@@ -34,8 +36,12 @@ TARGETS = {
     "age@10": (0.78, 0.85),
     "drug_skill@10": (1.05, 1.25),
     "drug_skill@50": (1.05, 1.25),
+    "ndcg@10": (1.0, 1.2),
 }
-WITH_HISTORY = {"drug_skill@10": (3.0, 4.0)}
+OTHER_TARGETS = {
+    "brief": {"drug_skill@10": (1.0, 1.25), "drug_skill@50": (1.0, 1.25), "ndcg@10": (0.8, 1.2)},
+    "history": {"drug_skill@10": (0.19, 0.27)},
+}
 # These set the scale, or concern facts that the public sets lack, or have a clinical reason that no metric sees.
 FIXED = {"diagnoses", "procedures", "untreated", "how_lately", "age_offset", "sex", "outcome"}
 
@@ -44,7 +50,7 @@ class Case:
     """One kind of query against one set. Each query's best rows under the starting settings are scored again."""
 
     def __init__(self, validation: Validation, retriever, index, kind: str) -> None:
-        self.retriever, self.targets = retriever, TARGETS | (WITH_HISTORY if kind == "history" else {})
+        self.retriever, self.targets = retriever, TARGETS | OTHER_TARGETS.get(kind, {})
         self.encounters, self.histories = validation.queries(kind, retriever, QUERIES)
         self.candidates = []
         for query in retriever.queries(self.encounters, self.histories):
@@ -66,9 +72,13 @@ class Case:
             [record.get("medications", ()) for record in (*validation.stored, *self.encounters)]
         ).toarray()
         self.stored_drugs, self.drugs = np.split(drugs, [len(validation.stored)])
+        self.ideal = retrieval_truth(
+            lambda own: set(own.get("medications", ())), validation.stored, self.encounters, TERMINOLOGY
+        ).ideal
         self.baseline = self.skills(
             np.array(list(TfIdf(validation.stored, TERMINOLOGY).neighbors(self.encounters, COHORT)))
         )
+        self.baseline |= {"drug_skill@10": 1} if kind == "history" else {}
 
     def skills(self, rows: np.ndarray) -> dict[str, float]:
         base, found = ((self.stored_drugs.mean(0) - self.drugs) ** 2).sum(), {}
@@ -77,7 +87,13 @@ class Case:
             found[f"drug_skill@{size}"] = (
                 1 - ((shares - self.drugs) ** 2 - shares * (1 - shares) / (size - 1)).sum() / base
             )
-        return found
+        top, own = self.stored_drugs[rows[:, :TOP]], self.drugs[:, None]
+        gains = 2 ** ((top * own).sum(2) / np.maximum(top, own).sum(2).clip(min=1)) - 1
+        return found | {
+            "ndcg@10": ((gains / np.log2(np.arange(2, TOP + 2))).sum(1) / self.ideal.clip(min=1e-9))[
+                self.ideal > 0
+            ].mean()
+        }
 
     def figures(self, settings: ScoreSettings) -> dict[str, float]:
         own = self.retriever.network
@@ -99,13 +115,8 @@ class Case:
         progress = np.array(
             [(figures[m] - floor) / (aim - floor) for m, (floor, aim) in self.targets.items() if m in figures]
         )
-        return float(
-            np.sum(
-                np.minimum(progress, 1.2)
-                - 2 * np.minimum(progress - 0.4, 0) ** 2
-                - 0.3 * np.clip(progress, 0, 1.2) ** 2
-            )
-        )
+        gained, near_floor = progress.clip(max=1), (_MARGIN - progress).clip(min=0)
+        return float(np.sum(gained - 0.4 * gained.clip(min=0) ** 2 - 20 * near_floor**2))
 
 
 def fit(cases: dict[str, Case], settings: ScoreSettings, rounds: int) -> ScoreSettings:
@@ -137,12 +148,12 @@ def main() -> None:
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--rounds", type=int, default=2)
     args, cases = parser.parse_args(), {}
-    for name in SETS:
-        validation = Validation.of(args.shared, name)
+    for name, fold in [*((name, 0) for name in SETS), ("namcs", 1)]:  # namcs varies most from fold to fold
+        validation = Validation.of(args.shared, name, fold)
         retriever = validation.train()
         index = index_of(retriever, validation.stored)
         for kind in ("full", "brief", *(["history"] if name == "diabetes130" else [])):
-            cases[f"{name} {kind}"] = Case(validation, retriever, index, kind)
+            cases[f"{name} {fold} {kind}"] = Case(validation, retriever, index, kind)
     settings = fit(cases, ScoreSettings(), args.rounds)
     show(cases, settings)
     print(settings)

@@ -35,7 +35,7 @@ class Regularisation(NamedTuple):
 class ProfileSettings:
     width: int = 384
     # Many rare codes on few rows need the first, and much data or telling codes the second. Validation chooses.
-    regularisations: tuple[Regularisation, ...] = (Regularisation(0.4, 0.5, 0.5), Regularisation(0.1, 0.3, 0.2))
+    regularisations: tuple[Regularisation, ...] = (Regularisation(0.5, 0.5, 1.0), Regularisation(0.1, 0.3, 0.2))
     outcome_weight: float = 2.0
     outcome_steps: float = 20.0  # of a stored byte, for each standard deviation of a forecast
     history_dropout: float = 0.3  # a query may come without its history, so training hides this share of them
