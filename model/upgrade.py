@@ -29,7 +29,7 @@ _HASHING = {
 }
 _OUTCOMES, _SKETCH, _OUTCOME_STEPS = 8, 32, 20.0
 # The saved threshold was on the scale of the old ranking. This one is at the low end of those of newly trained models.
-_CLOSE = 0.6
+_CLOSE = 0.55
 
 
 def from_format_1(description: dict[str, Any], tensors: dict[str, Tensor]) -> None:

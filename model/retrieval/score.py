@@ -44,33 +44,33 @@ class ScoreSettings:
     # The weight of each part, before the query's own facts scale it.
     diagnoses: float = 5.0
     procedures: float = 1.0
-    age: float = 2.0
+    age: float = 2.4
     sex: float = 0.08
-    results: float = 2.0
-    findings: float = 0.3
-    history: float = 0.5
-    treatment: float = 2.4
+    results: float = 1.55
+    findings: float = 0.48
+    history: float = 0.31
+    treatment: float = 3.7
     outcome: float = 0.4
     child: float = 2.0  # a child's age weighs this many times as much
-    with_history: float = 2.0  # and so does the treatment, where the encoder has a history to go by
-    untreated: float = 4.0  # and the outcome, where the model has no treatment to forecast
-    diagnoses_growth: float = 0.2  # the diagnoses' weight grows as this power of their total rarity
-    results_growth: float = 0.3  # the results' weight grows as this power of how unusual they are together
+    with_history: float = 0.58  # times the treatment's, since forecasts from a history lie further apart
+    untreated: float = 6.0  # times the outcome's, where the model has no treatment to forecast
+    diagnoses_growth: float = 0.32  # the diagnoses' weight grows as this power of their total rarity
+    results_growth: float = 0.48  # the results' weight grows as this power of how unusual they are together
     # How the diagnoses' part is shared out. Each is set against 1 for having all the query's diagnoses.
-    leading_code: float = 0.3
-    rarest_code: float = 0.5  # in place of the leading code's, where there are no ranks
-    leading_category: float = 0.1
-    same_reason: float = 0.08
+    leading_code: float = 0.4
+    rarest_code: float = 0.8  # in place of the leading code's, where there are no ranks
+    leading_category: float = 0.26
+    same_reason: float = 0.13
     second_category: float = 0.1
-    extra_codes: float = 0.08  # for having no other diagnoses, or no other procedures
-    extra_findings: float = 0.8
+    extra_codes: float = 0.05  # for having no other diagnoses, or no other procedures
+    extra_findings: float = 0.5
     extra_history: float = 0.8
     how_often: float = 0.4
     how_lately: float = 0.2
     # A result weighs `usual_result` + (its normal score / 2) ** 4, and at most `most_result`.
-    usual_result: float = 0.1
-    most_result: float = 2.0
-    unmeasured: float = 0.7  # a candidate without the result gets this share of what a median value would
+    usual_result: float = 0.16
+    most_result: float = 5.1
+    unmeasured: float = 0.44  # a candidate without the result gets this share of what a median value would
     # A part falls to 0 at these distances.
     age_reach: float = 1.0  # in log(age + age_offset)
     age_power: float = 1.2  # above 1, so that the first few years cost little
