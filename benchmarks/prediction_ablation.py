@@ -1,6 +1,8 @@
 """Takes each addition to HLDL away in turn, and scores on patients of diabetes130's training file that it held back.
 
-python -m benchmarks.prediction_ablation [--shared DIR] [--seed N] [VARIANT...]
+python -m benchmarks.prediction_ablation [--shared DIR] [--seed N] [--synthetic PATIENTS] [VARIANT...]
+
+diabetes130 has no dates, so no-gaps differs from the default only on synthetic patients.
 """
 
 import argparse
@@ -14,6 +16,7 @@ import torch
 from app.evaluation.prediction import answers, next_encounters, truth_of
 from app.evaluation.split import HoldOut, flat
 from benchmarks.blend import read
+from ehr.synthetic import generate
 from ehr.terminology.trees import Terminology
 from model.metrics import prediction_scores
 from model.prediction.history import by_patient
@@ -27,6 +30,7 @@ VARIANTS = {
     "published": PUBLISHED,
     "no-recurrence": replace(DEFAULT, recurrence=False),
     "no-presentation": replace(DEFAULT, presentation=False),
+    "no-gaps": replace(DEFAULT, gaps=False),
     "no-shortcut": replace(DEFAULT, shortcut=False),
     "no-backwards": replace(DEFAULT, backwards=False),
     "no-pretraining": replace(DEFAULT, pretraining=0),
@@ -46,13 +50,21 @@ def log_loss(network, data) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("variants", nargs="*", default=list(VARIANTS), metavar="VARIANT", help=", ".join(VARIANTS))
+    parser.add_argument(
+        "variants",
+        nargs="*",
+        default=[name for name in VARIANTS if name != "no-gaps"],
+        metavar="VARIANT",
+        help=", ".join(VARIANTS),
+    )
     parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--synthetic", type=int, metavar="PATIENTS", help="in place of diabetes130")
     args = parser.parse_args()
 
     terminology, rule = Terminology(), HoldOut(0, None)
-    patients = by_patient(read(args.shared / "data/diabetes130/train.jsonl.gz"))
+    path = args.shared / "data/diabetes130/train.jsonl.gz"
+    patients = by_patient(generate(args.synthetic) if args.synthetic else read(path))
     train, validation, scored = (
         [p for p in patients if rule.draw(p) % 20 in own] for own in (range(7, 20), (5, 6), range(5))
     )
@@ -60,8 +72,10 @@ def main() -> None:
     truths, owners = [truth_of(case, terminology) for case in cases], [case.following["patient_id"] for case in cases]
 
     @cache
-    def prepared(presentation: bool):
-        return prepare(flat(train), flat(validation), terminology, replace(DEFAULT, presentation=presentation))
+    def prepared(presentation: bool, gaps: bool):
+        return prepare(
+            flat(train), flat(validation), terminology, replace(DEFAULT, presentation=presentation, gaps=gaps)
+        )
 
     print(f"{len(cases):,} cases. In brackets, the 95% interval of the difference from the first row.\n")
     print("| Variant | recall@10 | new_recall@10 | principal@5 | Log loss | Calibration error | CPU seconds |")
@@ -69,7 +83,7 @@ def main() -> None:
     first = None
     for name in args.variants:
         settings = replace(VARIANTS[name], seed=args.seed)
-        data, start = prepared(settings.presentation), time.process_time()
+        data, start = prepared(settings.presentation, settings.gaps), time.process_time()
         predictor = fit_predictor(data, settings, silent, "cpu")
         seconds = time.process_time() - start
         _, rankings, calibration = answers(predictor, cases, terminology, silent)
