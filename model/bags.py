@@ -10,10 +10,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 
-def thinned(values: Tensor, share: float) -> Tensor:
-    return F.dropout(values, share)
-
-
 class Bags(NamedTuple):
     """Sparse rows: row i holds the columns and weights from `ends[i]` to `ends[i + 1]`."""
 

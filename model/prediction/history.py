@@ -14,7 +14,6 @@ from torch import Tensor
 from ehr.encounter import Encounter, Record, in_order, timestamp
 from model.bags import Bags
 from model.prediction.settings import RECENCY
-from model.prediction.settings import WINDOW as WINDOW
 
 CONTEXT = 2  # the log of the history's length, and whether it is read backwards
 # The log count; listed, degree and principal in the latest encounter; the same over the history; and the context.

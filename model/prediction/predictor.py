@@ -23,7 +23,6 @@ from model.prediction.hldl import HLDL
 from model.prediction.nodes import LEVELS, Node, Nodes, Spares, paths
 from model.prediction.possible import KINDS, impossible_kinds, kinds_of
 from model.prediction.settings import PredictorSettings
-from model.prediction.upgrade import upgrade
 from model.training import Epoch
 
 
@@ -186,7 +185,6 @@ class Predictor:
 
     @classmethod
     def from_state(cls, meta: dict[str, Any], tensors: dict[str, Tensor]) -> "Predictor":
-        meta, tensors = upgrade(meta, tensors)
         concepts = (Concept(code, None, parent, maps_to) for code, parent, maps_to in meta["concepts"])
         terminology, settings = Terminology(concepts, meta["edition"]), PredictorSettings(**meta["settings"])
         features = Features.from_state(meta["features"], "medications", terminology)

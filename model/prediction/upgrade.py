@@ -10,4 +10,4 @@ FORMAT_1 = {"window": 20, "recency": 0.8, "spare": 32, "recurrence_width": 32, "
 
 def upgrade(meta: dict[str, Any], tensors: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Its answers stay as they were, and so do its weights."""
-    return {"edition": 1, **meta, "settings": FORMAT_1 | meta["settings"]}, tensors
+    return meta | {"edition": 1, "settings": meta["settings"] | FORMAT_1}, tensors

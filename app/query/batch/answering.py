@@ -140,7 +140,7 @@ def _start_worker() -> None:
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
-    gc.set_threshold(200_000)  # as the command itself does
+    gc.set_threshold(200_000)  # at the usual pace, the collector takes a fifth of the time of importing torch
 
 
 def _in_worker(settings: Settings, job: Job, questions: list[Question], entry: Event) -> Answered:

@@ -16,7 +16,7 @@ from app.store.audit_export import as_text
 from ehr.errors import NearcaseError
 
 if TYPE_CHECKING:
-    import pyarrow as pa  # type: ignore[import-untyped, unused-ignore]
+    import pyarrow as pa
 
 FORMATS = {".jsonl": "jsonl", ".ndjson": "jsonl", ".csv": "csv", ".parquet": "parquet"}
 ROW_GROUP = 50_000
@@ -38,15 +38,10 @@ def encode(rows: Sequence[Row], layout: Layout) -> Any:
     if layout.format == "jsonl":
         return b"".join([orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows])
     if layout.format == "csv":
-        return _csv(map(_cell, map(row.get, layout.columns)) for row in rows)
+        return _csv(map(as_text, map(row.get, layout.columns)) for row in rows)
     import pyarrow as pa
 
     return pa.Table.from_pylist(rows, _schema(layout.columns))
-
-
-def _cell(value: object) -> object:
-    """A negative id, as OMOP has them, is no formula, and must still match when tables are joined."""
-    return as_text(value) if type(value) is str and not value.removeprefix("-").isdigit() else value
 
 
 def _csv(rows: Iterable[Iterable[object]]) -> bytes:
@@ -77,7 +72,7 @@ def writing(path: Path, layout: Layout) -> Iterator[Callable[[Any], object]]:
 @contextmanager
 def _parquet(file: IO[bytes], columns: Columns) -> Iterator[Callable[["pa.Table"], None]]:
     import pyarrow as pa
-    import pyarrow.parquet as pq  # type: ignore[import-untyped, unused-ignore]
+    import pyarrow.parquet as pq
 
     with pq.ParquetWriter(file, _schema(columns)) as writer:
         waiting: list[pa.Table] = []

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from app.query.schemas import Weights
 from app.store.statistics import Key
 from ehr.encounter import CODE_FIELDS
 from ehr.follow_up import EVENTS, parse_form
@@ -11,7 +12,6 @@ Columns = dict[str, type]
 Row = dict[str, Any]
 
 MAX_OUTCOMES = 200
-PARTS = ("diagnoses", "procedures", "age", "sex", "results", "findings", "history", "treatment", "outcome")
 _ENDING: Columns = {"warnings": str, "model": str}
 DIAGNOSIS_COLUMNS: Columns = {
     "patient_id": str, "level": str, "rank": int, "code": str, "title": str, "parent": str,
@@ -30,7 +30,7 @@ def neighbor_columns(counted: Iterable[Key]) -> Columns:
     return {
         "query_encounter_id": str, "rank": int, "patient_id": str, "encounter_id": str,
         "similarity": float, "distance": int, "comparable": bool,
-        **{f"part_{name}": float for name in PARTS},
+        **{f"part_{name}": float for name in Weights.__annotations__},
         "shared": str, "start": str, "age": float, "sex": str,
         **dict.fromkeys(CODE_FIELDS, str),
         **dict(sorted(outcomes.items())[:MAX_OUTCOMES]),

@@ -8,7 +8,7 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from app.cli.batch import commands
+from app.cli.main import cli
 from app.query.batch import answering
 from ehr import synthetic
 from ehr.errors import NearcaseError
@@ -24,7 +24,7 @@ def nearcase(site, tmp_path, monkeypatch):
     monkeypatch.setattr(answering, "CHUNK", 4)
 
     def run(*arguments):
-        return CliRunner().invoke(commands, arguments, env=site.settings.environment(), catch_exceptions=False)
+        return CliRunner().invoke(cli, arguments, env=site.settings.environment(), catch_exceptions=False)
 
     return run
 
@@ -48,6 +48,14 @@ def test_a_json_line_is_the_http_answer_with_the_querys_id(site, nearcase, ward)
     options = {"k": 3, "cohort": 20, "filter": {"age": {"min": 50}}}
     nearcase("retrieve", "ward.jsonl", "-o", "a.jsonl", "--k", "3", "--cohort", "20", "--filter", '{"age":{"min":50}}')
     assert lines("a.jsonl") == [{"encounter_id": r["encounter_id"], **site.retrieve(r, **options)} for r in ward]
+
+    options = {"weights": {"age": 3}, "horizons": [7, 90]}
+    nearcase("retrieve", "ward.jsonl", "-o", "a.jsonl", "--history", "--weights", '{"age":3}', "--horizons", "7,90")
+    assert lines("a.jsonl") == [
+        {"encounter_id": r["encounter_id"], **site.http.post("/retrieve", json={"history": own[:n], **options}).json()}
+        for own in by_patient(ward)
+        for n, r in enumerate(own, 1)
+    ]
 
     save("shuffled.jsonl", sorted(ward, key=lambda record: record["encounter_id"][::-1], reverse=True))
     nearcase("predict", "shuffled.jsonl", "-o", "a.jsonl", "--k", "2")
