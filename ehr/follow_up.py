@@ -72,16 +72,18 @@ def _death_day(records: Sequence[Encounter]) -> int | None:
 
 
 def _deaths(records: Sequence[Encounter], died: int | None) -> Iterator[Time | None]:
-    """A living patient is censored at their last contact, or at `followed_until` where that is later."""
-    alive = [day for day in map(_last_day, records) if day is not None]
-    alive += [day_number(record["followed_until"]) for record in records if "followed_until" in record]
-    last_alive = max(alive, default=0)
+    """A living patient is censored at their last contact, or at `followed_until` where that is later.
+
+    So is one who died after `followed_until`: past that day only the dead would be followed, and the risk would be 1.
+    """
+    stated = [day_number(record["followed_until"]) for record in records if "followed_until" in record]
+    followed = max([*stated, *filter(None, map(_last_day, records))], default=0)
     undated_death = died is None and has_died(records)
     for record in records:
         if "start" not in record or undated_death:
             yield None
-        elif died is None:
-            yield [max(0, last_alive - day_number(record["start"])), CENSORED]
+        elif died is None or (stated and died > followed):
+            yield [max(0, followed - day_number(record["start"])), CENSORED]
         else:
             days = died - day_number(record["start"])
             # A day's grace covers time zones. An encounter later than that is paperwork, and has nothing to follow.

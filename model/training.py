@@ -45,8 +45,11 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 def rmsprop(network: nn.Module, rate: float, decay: float) -> torch.optim.Optimizer:
-    """torch has no fused RMSprop. Its fused Adam takes the same steps, several times as fast, when it has no momentum
-    and starts so late that its bias correction is 1."""
+    """RMSprop, run as Adam with no momentum, because torch has a fused Adam and no fused RMSprop.
+
+    The steps are the same once Adam's bias correction has reached 1, so its step count starts high. On GDHN's encoder,
+    `torch.optim.RMSprop` takes eight times as long for a step, which would double the time of training.
+    """
     optimizer = torch.optim.Adam(network.parameters(), rate, betas=(0.0, 0.99), weight_decay=decay, fused=True)
     for weight in network.parameters():
         moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
 from app.evaluation.comparison import Compared, compare
-from app.indexing.followed import Followed, latest_day
+from app.indexing.followed import Followed
 from ehr.encounter import Record
-from ehr.follow_up import AS_OF, CENSORED, OCCURRED, FollowUp, count, day_number, follow_ups
+from ehr.follow_up import AS_OF, CENSORED, OCCURRED, FollowUp, count, follow_ups
 from ehr.terminology.trees import Terminology
+from ehr.timeline.as_of import Coverage
 from model.calibration import BINS, calibration_error
 from model.metrics import Numbers, Rankings, Score, skill
 from model.prediction.history import by_patient
@@ -54,8 +55,10 @@ class Truth(NamedTuple):
 
 def followed_among(records: Sequence[Record], terminology: Terminology) -> tuple[dict[str, FollowUp], Followed]:
     """Each record's follow-up by its encounter id, and all of them together, as if the records were one source."""
-    days = [day_number(moment) for record in records if (moment := record.get("end") or record.get("start"))]
-    as_of = latest_day(np.array(days, np.int64))
+    coverage = Coverage()
+    for record in records:
+        coverage.note(record.get("start"), record["encounter_id"])
+    as_of = coverage.as_of()
     found = {
         record["encounter_id"]: follow_up
         for patient in by_patient(records)

@@ -3,17 +3,26 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from app.store.statistics import Key
+from ehr.encounter import MAX_DAYS
 from ehr.follow_up import AS_OF, CENSORED, EVENTS, OCCURRED, FollowUp, parse_form
+from ehr.timeline.as_of import SHIFTED
 from model.survival import Incidence, Integers, incidence
 
 Series = tuple[str, str | None]  # an event's name, and the source that it was derived for, or None where it is stated
 DAYS, STATUS, DISCHARGED, AMOUNT = range(4)  # the columns of a table of times; DISCHARGED is 0 for a settled time
+
+
+class Reach(NamedTuple):
+    """How far a source has seen. One whose dates are shifted has no real as-of day, and its longest time serves."""
+
+    as_of: int
+    longest: int  # days
 
 
 @dataclass(frozen=True)
@@ -58,24 +67,22 @@ class Followed:
         return Followed(self.series | series, as_of)
 
     @cached_property
-    def recorded(self) -> dict[Series, int]:
-        """The series that may be shown, each with its as-of day.
-
-        A source that has never once recorded a death or a readmission is taken not to record it.
-        """
-        found: dict[Series, int] = {}
+    def recorded(self) -> dict[Series, Reach]:
+        """The series that may be shown. A source that has never recorded an event is taken not to record it."""
+        found: dict[Series, Reach] = {}
         for (name, source), counted in self.series.items():
             table = counted.table[counted.table[:, AMOUNT] > 0]
             if source is None and len(table):
-                found[name, source] = 0
+                found[name, source] = Reach(0, MAX_DAYS)
             elif source is not None and (table[:, STATUS] == OCCURRED).any():
-                found[name, source] = self.as_of.get(source) or latest_day(table[:, DISCHARGED])
+                as_of = self.as_of.get(source) or int(table[:, DISCHARGED].max())
+                found[name, source] = Reach(as_of, int(table[:, DAYS].max()) if as_of == SHIFTED else MAX_DAYS)
         return found
 
     def overall(self, name: str) -> Incidence | None:
         if name not in self._overall:
-            own = [(self.series[key].table, as_of) for key, as_of in self.recorded.items() if key[0] == name]
-            parts = [np.stack((*_seen_by(table, as_of), table[:, AMOUNT])) for table, as_of in own]
+            own = [(self.series[key].table, reach) for key, reach in self.recorded.items() if key[0] == name]
+            parts = [np.stack((*_seen_by(table, *reach), table[:, AMOUNT])) for table, reach in own]
             days, status, amounts = np.concatenate([np.empty((3, 0), np.int64), *parts], axis=1)
             kept = (days >= 0) & (amounts > 0)
             self._overall[name] = incidence(days[kept], status[kept], amounts[kept]) if kept.any() else None
@@ -87,29 +94,22 @@ class Followed:
         recorded = self.recorded
         for place, follow_up in enumerate(follow_ups):
             for name, (days, status) in follow_up.get("stated", {}).items():
-                rows[name] += (days, status, 0, 0, place)
+                rows[name] += (days, status, 0, 0, 0, place)
             for name, time in follow_up.get("derived", {}).items():
-                if (as_of := recorded.get((name, follow_up["source"]))) is not None:
-                    rows[name] += (time[DAYS], time[STATUS], time[DISCHARGED] if len(time) > 2 else 0, as_of, place)
+                if reach := recorded.get((name, follow_up["source"])):
+                    rows[name] += (time[DAYS], time[STATUS], time[DISCHARGED] if len(time) > 2 else 0, *reach, place)
         found = {}
         for name, numbers in rows.items():
-            table = np.array(numbers).reshape(-1, 5)
-            seen = np.array((*_seen_by(table, table[:, 3]), table[:, 4]))
+            table = np.array(numbers).reshape(-1, 6)
+            seen = np.array((*_seen_by(table, table[:, 3], table[:, 4]), table[:, 5]))
             if (seen := seen[:, seen[DAYS] >= 0]).size:
                 found[name] = seen
         return found
 
 
-def latest_day(days: Integers) -> int:
-    """The as-of day of a source that has none: its latest day up to today, unless most of them are in the future."""
-    days = days[days > 0]
-    past = days[days <= date.today().toordinal()]
-    return int((past if 2 * len(past) > len(days) else days).max(initial=0))
-
-
-def _seen_by(table: Integers, as_of: Integers | int) -> tuple[Integers, Integers]:
+def _seen_by(table: Integers, as_of: Integers | int, longest: Integers | int) -> tuple[Integers, Integers]:
     """Days and statuses as they are known on the as-of day. The days are negative for a discharge after it."""
     days, status, discharged = table[:, DAYS], table[:, STATUS], table[:, DISCHARGED]
-    elapsed = as_of - discharged
+    elapsed = np.minimum(as_of - discharged, longest)
     cut = (discharged > 0) & ((status == CENSORED) | (days > elapsed))
     return np.where(cut, elapsed, days), np.where(cut, CENSORED, status)

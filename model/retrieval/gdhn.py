@@ -52,8 +52,9 @@ class LabelEncoder(nn.Module):
 
     def forward(self, labels: Tensor, beta: float = 1.0) -> Tensor:
         """B x C to z: B x K."""
-        nodes = self.out(relu(self.graph @ relu(self.graph @ self.w0) @ self.w1))  # C x K
-        return torch.tanh(beta * (labels @ nodes) / labels.sum(1, keepdim=True).clamp(min=1))
+        used = labels.any(0)  # the second convolution is needed only for the labels that the batch has
+        nodes = self.out(relu(self.graph[used] @ relu(self.graph @ self.w0) @ self.w1))  # used labels x K
+        return torch.tanh(beta * (labels[:, used] @ nodes) / labels.sum(1, keepdim=True).clamp(min=1))
 
 
 def pair(a: Tensor, b: Tensor, s: Tensor) -> Tensor:

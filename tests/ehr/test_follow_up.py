@@ -17,6 +17,8 @@ def test_a_living_patient_is_censored_at_the_last_contact_or_where_the_source_sa
     assert times("death", records) == [[31, CENSORED], [0, CENSORED], None]
     records[0]["followed_until"] = "2024-03-01"
     assert times("death", records) == [[60, CENSORED], [29, CENSORED], None]
+    records[0]["death"] = "2024-03-02"
+    assert times("death", records) == [[60, CENSORED], [29, CENSORED], None]
 
 
 def test_a_death_on_any_record_ends_them_all():

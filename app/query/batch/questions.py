@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import orjson
 from pydantic import TypeAdapter
 
 from app.query.schemas import MAX_HISTORY
@@ -12,11 +13,12 @@ from ehr.errors import NearcaseError
 from ehr.readers.files import open_text, suffix
 from ehr.readers.reading import Reading
 from ehr.readers.sheets import WORKBOOKS, column_key, sheets
-from ehr.readers.spool import Spool
+from ehr.timeline.groups import Groups
 
 Task = Literal["retrieve", "predict"]
 ID_OF: dict[Task, str] = {"retrieve": "encounter_id", "predict": "patient_id"}
 Placed = Iterable[tuple[Record, str]]
+_EARLY = 16  # a record is said to be this many times its size, so that records go to disk before memory grows
 _ID: TypeAdapter[str] = TypeAdapter(Name)
 
 
@@ -44,10 +46,12 @@ def about_patients(placed: Placed) -> Iterator[Question]:
 
 def _patients(placed: Placed) -> Iterator[tuple[list[Record], dict[str, str]]]:
     """Each patient's records in order, wherever they stood in the files. As in a load, a repeated id replaces."""
-    with Spool() as spool:
+    with Groups[bytes]() as groups:
         for record, place in placed:
-            spool.add(record["patient_id"], (record, place))
-        for _, own in spool.groups():
+            item = orjson.dumps((record, place))
+            groups.add(record["patient_id"], item, _EARLY * len(item))
+        for _, items in groups:
+            own = list(map(orjson.loads, items))
             records = {record["encounter_id"]: record for record, _ in own}
             yield in_order(records.values()), {record["encounter_id"]: place for record, place in own}
 

@@ -98,7 +98,7 @@ def test_a_table_has_a_row_for_each_neighbor_and_text_stays_text(site, nearcase,
     table = pl.read_parquet("a.parquet")
     assert table["encounter_id"].to_list() == site.found(copy_of(ward[0], "p"), k=4)
     (twin,) = table.filter(patient_id="007").to_dicts()
-    assert twin["outcome_died"] == 0
+    assert (twin["outcome_death_event"], twin["outcome_death_days"], twin["outcome_died"]) == (True, 12.5, 0)
     assert twin["diagnoses"] == "; ".join(ward[0]["diagnoses"])
     rows = list(csv.DictReader(Path("a.csv").read_text("utf-8-sig").splitlines()))
     assert list(rows[0]) == table.columns

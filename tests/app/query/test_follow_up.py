@@ -56,6 +56,13 @@ def test_readmission_is_followed_up_to_the_as_of_date_with_no_value_changing():
     assert [(at["risk"], at["overall"], at["at_risk"]) for at in late["at"]] == [(0.25, 0.25, 2), (0.5, 0.5, 1)]
 
 
+def test_shifted_dates_count_as_followed_for_as_long_as_the_source_has_seen_anyone():
+    returned = [stay("2150-01-01", "2150-01-02"), {"kind": "inpatient", "start": "2150-02-11"}]
+    stored = values([returned, [stay("2190-01-01", "2190-01-02")]], as_of="9999-12-31")
+    readmission = summary(stored, stored, "9999-12-31", [40])["readmission"]
+    assert (readmission["until"], readmission["at"][0]["risk"]) == (40, 0.5)
+
+
 def test_counts_that_arrive_and_leave_in_steps_give_the_same_curve():
     stored = values([[{"outcomes": {"dialysis": {"event": n % 3 > 0, "days": n % 7}}}] for n in range(30)])
     before, after = count(stored[:20], TERMS), count(stored[15:], TERMS)
@@ -79,3 +86,24 @@ def test_the_two_revisions_of_icd_are_one_diagnosis():
     stored = values([[old, new], [{}, new], [old, old]])
     (found,) = summary(stored, stored)["next"]["diagnoses"]
     assert (found["code"], found["count"], found["new"], found["overall"]) == ("icd10cm:I50", 3, 1, 1)
+
+
+def test_the_service_follows_each_write(site):
+    def record(patient, number, start, end, **fields):
+        ids = {"patient_id": patient, "encounter_id": f"{patient}-{number}"}
+        return ids | stay(start, end, **asked, tags={"visit": str(number)}, **fields)
+
+    def risks():
+        answer = site.retrieve(asked, filter={"tags": {"visit": "1"}}, horizons=[30])
+        events = answer["cohort"]["follow_up"]["events"]
+        return {event["name"]: event["at"][0]["risk"] for event in events}, answer["cohort"]["follow_up"]["next"]["n"]
+
+    asked = {"age": 70, "diagnoses": ["icd10cm:I50.23"]}
+    site.store(*(record(name, 1, "2020-01-01", "2020-01-05", followed_until="2020-12-31") for name in "abcd"))
+    assert risks() == ({}, 0)
+    site.store(
+        record("a", 2, "2020-01-20", "2020-01-25", death="2020-01-25"), record("b", 2, "2020-03-01", "2020-03-02")
+    )
+    assert risks() == ({"death": 0.25, "readmission": 0.25}, 2)
+    assert site.http.delete("/patients/c").is_success
+    assert risks() == ({"death": pytest.approx(1 / 3), "readmission": pytest.approx(1 / 3)}, 2)

@@ -26,6 +26,13 @@ def test_a_one_sided_batch_gives_finite_gradients(labels):
     assert all(weight.grad.isfinite().all() for weight in (h, *encoder.parameters()))
 
 
+def test_the_label_encoder_follows_the_equation():
+    graph, labels = torch.rand(5, 5), torch.tensor([[1.0, 0, 0, 1, 0], [0, 0, 0, 1, 0]])
+    encoder = LabelEncoder(graph, 8)
+    nodes = encoder.out((graph @ (graph @ encoder.w0).relu() @ encoder.w1).relu())
+    torch.testing.assert_close(encoder(labels, 2), torch.stack([nodes[0] + nodes[3], 2 * nodes[3]]).tanh())
+
+
 def test_label_graph_follows_the_equation():
     labels = label_matrix([{"a", "b"}, {"a", "b"}, {"c"}, {"a", "c"}], {"a": 0, "b": 1, "c": 2})
     own = np.log([[4 / 3, 4 / 3, 1], [4 / 3, 2, 1], [1, 1, 2]]) + np.eye(3)  # a and c meet less often than by chance
