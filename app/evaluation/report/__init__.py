@@ -1,10 +1,13 @@
 """An evaluation as one HTML page that needs no other file, no script and no network."""
 
+from datetime import datetime
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from app.codebook.labels import spelt_out
 from app.evaluation.comparison import BASELINES, MIN_PATIENTS, figure
 from app.evaluation.evaluate import Evaluation
-from app.evaluation.report import charts
+from app.evaluation.report import charts, metrics
 
 
 def render(evaluation: Evaluation) -> str:
@@ -16,5 +19,8 @@ def render(evaluation: Evaluation) -> str:
         lstrip_blocks=True,
     )
     environment.globals.update(baselines=BASELINES, figure=figure, charts=charts, min_patients=MIN_PATIENTS)
-    environment.filters["thousands"] = "{:,}".format
+    environment.globals.update(
+        words=metrics.in_words(evaluation["settings"]["labels"]), now=datetime.now().astimezone()
+    )
+    environment.filters.update(thousands="{:,}".format, spelt_out=spelt_out)
     return environment.get_template("report.html").render(evaluation)
