@@ -55,7 +55,7 @@ def tab(browser, url, **options):
         page.on("console", lambda line: "Failed to load resource" in line.text or faults.append(line.text))
         page.on("request", lambda sent: urlsplit(sent.url).hostname in ("127.0.0.1", None) or faults.append(sent.url))
         yield page
-    assert faults == []
+    assert not faults, faults
 
 
 def visit(page, key, **fragment):

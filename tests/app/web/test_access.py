@@ -1,12 +1,13 @@
 """The page's policy, and the ways in: a key, and the summary scope."""
 
+import json
 import re
 
 import pytest
 from playwright.sync_api import expect
 
 from app.store import keys
-from tests.support.browser import ASK, accessible, press
+from tests.support.browser import ASK, accessible, paste, press, visit
 
 
 @pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
@@ -40,3 +41,19 @@ def test_a_wrong_key_and_a_revoked_key_each_say_so(page, hospital):
     press(page, "Sign out")
     expect(page.get_by_label("Access key")).to_be_visible()
     assert page.evaluate("sessionStorage.length") == 0
+
+
+def test_the_summary_scope_gets_figures_and_no_list(page, hospital, example, store):
+    store(*(example | {"patient_id": f"like{n}", "encounter_id": f"like{n}-1"} for n in range(50)))
+    visit(page, keys.create(hospital.service.database, "researcher", ["summary"]))
+    paste(page, json.dumps(example))
+    expect(page.locator(".makeup h3")).to_have_text("The cohort: 50 comparable patients")
+    expect(page.locator(".cohort")).to_contain_text("or more")
+    expect(page.locator(".cohort")).to_contain_text("Fewer than 11")
+    for absent in (".neighbors", ".curve", "#open", "#filters-toggle", ".require button"):
+        expect(page.locator(f"{absent}:visible")).to_have_count(0)
+    expect(page.locator("#next")).to_contain_text("Likely diagnoses")
+    assert not re.search("undefined|null|NaN", page.text_content("#answers"))
+
+    paste(page, json.dumps({"age": 30, "diagnoses": ["icd10cm:G35"]}))
+    expect(page.locator(".similar")).to_contain_text("There is no cohort")

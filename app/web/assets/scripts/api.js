@@ -4,7 +4,17 @@
 import { capital } from "./format.js";
 
 const STORED = "nearcase";
-let credentials = JSON.parse(sessionStorage.getItem(STORED));
+const storage = tabStorage();
+let credentials = JSON.parse(storage?.getItem(STORED) ?? "null");
+
+/** Inside an EHR's frame the browser may deny it. A key then lasts until the page is reloaded. */
+function tabStorage() {
+  try {
+    return sessionStorage;
+  } catch {
+    return undefined;
+  }
+}
 
 /** Where in the question a fault lies, such as "encounter 2, age" for `history[1].age`. */
 function placeInWords(field = "") {
@@ -30,8 +40,8 @@ export class Problem extends Error {
 /** Keeps `{key, person}` for this tab, or with null forgets them. */
 export function setKey(given) {
   credentials = given;
-  if (given) sessionStorage.setItem(STORED, JSON.stringify(given));
-  else sessionStorage.removeItem(STORED);
+  if (given) storage?.setItem(STORED, JSON.stringify(given));
+  else storage?.removeItem(STORED);
 }
 
 function headers(body) {

@@ -12,16 +12,18 @@ export const sourceOf = ({ model }) => ({ model, time: new Date().toISOString() 
 
 export const sourceLine = ({ model, time }) => h("p.source.muted.small", {}, `Model ${model} · ${moment(time)}`);
 
-/** A table's body with the first of `rows`, and a button that shows them all. */
+/** A table's body with the first of `rows`, and a button that shows them all. On paper, a line says that there are more. */
 export function shortened(rows, first, plural) {
   const body = h("tbody");
   let all = true;
   const toggle = () => {
     all = !all;
     fill(body, rows.slice(0, all ? undefined : first));
+    cut.hidden = all;
     fill(more, all ? "Show fewer" : `Show all ${rows.length} ${plural}`);
   };
   const more = button(".quiet.more", "", toggle);
+  const cut = h("p.cut.muted.small", {}, `These are the first ${first} of ${rows.length} ${plural}.`);
   toggle();
-  return [body, rows.length > first && more];
+  return [body, rows.length > first && [more, cut]];
 }

@@ -8,16 +8,23 @@ export function percent(share) {
   return share > 0 && rounded === 0 ? "<1%" : share < 1 && rounded === 100 ? ">99%" : `${rounded}%`;
 }
 
-/** A mean or a median, with no more digits than a reader can use. */
+/** A mean, with no more digits than a reader can use. */
 export function amount(value) {
   const size = Math.abs(value);
   if (size >= 1e6) return value.toLocaleString("en", { notation: "compact", maximumSignificantDigits: 3 });
-  return value.toLocaleString("en", size >= 100 ? { maximumFractionDigits: 0 } : { maximumSignificantDigits: 3 });
+  if (size < 1) return value.toLocaleString("en", { maximumSignificantDigits: 2 });
+  const decimals = size < 1000 ? 1 : 0;
+  return value.toLocaleString("en", { minimumFractionDigits: decimals, maximumFractionDigits: decimals });
 }
 
-/** Such as "2.1–3", or "-1 to 2" where a dash would read as a minus sign. */
-export const range = ([low, high], show = amount) =>
-  `${show(low).replace("%", "")}${low < 0 ? " to " : "–"}${show(high)}`;
+/** A median or a quartile of results. A pH needs its three digits. */
+export const level = (value) => String(Math.abs(value) >= 100 ? Math.round(value) : Number(value.toPrecision(3)));
+
+/** Such as "21–30%". The dash gives way to "to" beside a minus sign, < or >. */
+export function range(bounds, show) {
+  const [low, high] = bounds.map(show);
+  return `${low.replace("%", "")}${low.startsWith("-") || /^[<>]/.test(high) ? " to " : "–"}${high}`;
+}
 
 export const outOf = (count, total) => `${count.toLocaleString("en")}\u00a0of\u00a0${total.toLocaleString("en")}`;
 

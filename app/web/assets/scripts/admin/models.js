@@ -2,23 +2,39 @@
 
 import { call } from "../api.js";
 import { bar } from "../bar.js";
+import { shortened } from "../card.js";
 import { label, learn } from "../codebook.js";
 import { button, byId, h, heads } from "../dom.js";
 import { capital, counted, dotted, moment } from "../format.js";
 import { notices, present, state } from "../states.js";
 import { reindex } from "./jobs.js";
 
-const TASKS = { retrieval: ["Similar patients", "TF-IDF"], prediction: ["Next diagnoses", "Own history"] };
+const TASKS = {
+  retrieval: ["Similar patients", "TF-IDF"],
+  brief_retrieval: ["Similar patients, from a brief entry", "TF-IDF"],
+  prediction: ["Next diagnoses", "Own history"],
+};
 const LABELS = { medications: "treatments", diagnoses: "diagnoses", procedures: "procedures" };
+const HEADLINES = 3;
 const score = (value) => value?.toFixed(3) ?? "–";
 let active;
 
-/** `labels` are what the model was trained to make neighbours agree on. */
+/** The most telling come first. `labels` are what the model was trained to make neighbours agree on. */
 const meanings = (labels) => ({
-  "ndcg@10": `Likeness of the neighbours’ ${labels}`,
-  "diagnosis_overlap@10": "Diagnoses shared with neighbours",
-  "cohort_skill@50": `The cohort’s gain on the base rate of ${labels}`,
-  "map@10": `Neighbours who share any ${labels}`,
+  likeness: "Likeness of diagnoses, results and age",
+  "drug_skill@10": `True shares of ${labels}, 10 nearest`,
+  "drug_skill@50": `True shares of ${labels}, 50 nearest`,
+  "principal@10": "Same main diagnosis",
+  "rare@10": "Same rare diagnosis",
+  "same_reason@10": "Same reason for the visit",
+  "category@50": "Same category in the cohort",
+  "both@10": "Both main diagnoses",
+  "abnormal@10": "Same unusual result",
+  "age@10": "Similar age",
+  "ndcg@10": `Same ${labels}`,
+  "diagnosis_overlap@10": "Shared diagnoses",
+  "cohort_skill@50": `Cohort’s forecast of ${labels}`,
+  "map@10": `Any shared ${labels}`,
   "recall@10": "Next diagnoses found",
   "new_recall@10": "New diagnoses found",
   "principal@5": "Principal diagnosis found",
@@ -26,17 +42,23 @@ const meanings = (labels) => ({
 
 function scores(task, metrics, labels) {
   const [title, rival] = TASKS[task];
-  const row = ([metric, { model, baseline, interval }]) =>
+  const row = (metric, words, { model, baseline, interval }) =>
     h(
       "tr",
       {},
-      h("th", { scope: "row" }, meanings(labels)[metric], " ", h("span.code", {}, metric)),
+      h("th", { scope: "row" }, words, " ", h("span.code", {}, metric)),
       h("td.plot", {}, bar({ value: model, interval, mark: baseline })),
       h("td.figure", {}, h("strong", {}, score(model)), " ", h("small", {}, interval?.map(score).join(" to "))),
       h("td.overall", {}, score(baseline)),
     );
   const head = heads(title, h("span.scale", {}, "0–1"), "Model, 95% interval", ["Baseline", h("br"), rival]);
-  return h("table.rates", {}, head, h("tbody", {}, Object.entries(metrics).map(row)));
+  const scored = Object.entries(meanings(labels)).filter(([metric]) => metric in metrics);
+  const [body, more] = shortened(
+    scored.map(([metric, words]) => row(metric, words, metrics[metric])),
+    HEADLINES,
+    "scores",
+  );
+  return h("div", {}, h("table.rates", {}, head, body), more);
 }
 
 function header(model, labels) {

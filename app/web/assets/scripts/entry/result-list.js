@@ -5,6 +5,12 @@ import { changed, fill, h } from "../dom.js";
 import { removeButton } from "./code-list.js";
 import { typeahead } from "./typeahead.js";
 
+/** The shortest choice that begins with `text`, so that "II" is not taken for "III". */
+function choiceFor(select, text) {
+  const values = [...select.options].map(({ value }) => value).sort((a, b) => a.length - b.length);
+  return values.find((value) => value.toLowerCase().startsWith(text.toLowerCase())) ?? "";
+}
+
 /** `emptyField(name)` and `fieldFor(name, value)` make a row's controls. */
 export function resultList({ title, emptyField, fieldFor }) {
   const rows = new Map();
@@ -33,8 +39,7 @@ export function resultList({ title, emptyField, fieldFor }) {
     if (!rows.has(code)) list.prepend(row(code, emptyField(code)));
     const [control] = rows.get(code).controls;
     const { text, ended } = form === "boolean" ? { ended: true } : box.typedAhead();
-    const begins = (choice) => choice.value.toLowerCase().startsWith(text.toLowerCase());
-    if (text) control.value = control.options ? ([...control.options].find(begins)?.value ?? "") : text;
+    if (text) control.value = control.options ? choiceFor(control, text) : text;
     changed(text ? control : list);
     if (!ended && document.activeElement === box.input) control.focus();
   }

@@ -68,7 +68,7 @@ async function fromBundle(bundle, signal) {
     return call("retrieve", { body: { bundle, k: 1, cohort: 0 }, signal });
   });
   const warnings = answer.warnings.filter(({ code }) => ["left_out", "old_results"].includes(code));
-  const encounters = answer.history ?? [answer.query];
+  const encounters = answer.history;
   return {
     encounters: maySeeRecords() ? encounters : encounters.map(withoutIds),
     whole: true,
@@ -108,8 +108,11 @@ async function fromText(text, signal) {
 
 onSubmit(openForm, ({ kind, stored }) => openStored(kind.value, stored.value));
 onSubmit(pasteForm, ({ text }) => attempt(pasteForm, byId("paste-error"), (signal) => fromText(text.value, signal)));
-pasteForm.elements.file.addEventListener("change", async ({ target }) => {
-  if (target.files.length) pasteForm.elements.text.value = await target.files[0].text();
+// A file is used at once. Putting megabytes into the text box would freeze the page.
+pasteForm.elements.file.addEventListener("change", ({ target }) => {
+  const [file] = target.files;
+  target.value = "";
+  if (file) attempt(pasteForm, byId("paste-error"), async (signal) => fromText(await file.text(), signal));
 });
 byId("paste-open").addEventListener("click", () => {
   cancelLoading();

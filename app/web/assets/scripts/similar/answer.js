@@ -23,6 +23,7 @@ async function learnCodes(asked, { neighbors, cohort, warnings }, signal) {
     outcomes,
     makeup?.diagnoses,
     makeup?.observations,
+    makeup?.findings,
     followUp?.events,
     followUp?.next?.diagnoses,
   ];
@@ -54,7 +55,7 @@ function layout(patient, answer, withheld, source) {
   const { neighbors, cohort, summary } = answer;
   if (!neighbors.length && !summary) return nobody();
   const figures = cohort?.size
-    ? [cohort.makeup && makeupView(cohort, patient.encounter, source), cohortView(cohort, withheld, source)]
+    ? [makeupView(answer, patient.encounter, source), cohortView(cohort, withheld, source)]
     : noCohort(answer);
   return [
     h("div.similar", {}, !summary && neighborsView(patient, answer, source), h("div.figures", {}, figures)),
@@ -63,10 +64,10 @@ function layout(patient, answer, withheld, source) {
 }
 
 export async function similarPatients(patient, signal) {
-  const { encounter } = patient;
+  const { encounter, history, whole } = patient;
   const [filter, weighted] = [filters.inWords(), weights.inWords()];
-  const about = { encounter };
-  const options = maySeeRecords() && { ...filters.options(), horizons: undefined, weights: weights.chosen() };
+  const about = whole ? { history } : { encounter };
+  const options = maySeeRecords() && { ...filters.options(), weights: weights.chosen() };
   const answer = await call("retrieve", { body: { ...about, ...options }, signal });
   await learnCodes(encounter, answer, signal);
   signal.throwIfAborted();

@@ -5,19 +5,21 @@ import { card, shortened } from "../card.js";
 import { label } from "../codebook.js";
 import { downloadButton } from "../csv.js";
 import { h } from "../dom.js";
-import { amount, percent } from "../format.js";
+import { amount, bare, percent } from "../format.js";
 import { doubtNote, doubtTag, rateLegend, rateRow, rateTable, scaleFor, tally } from "./rates.js";
 
 const TREATMENTS = 7;
+const INGREDIENTS = 3;
 
 const events = ({ mean, n }) => (mean === null ? null : Math.round(mean * n));
 
 function treatments({ medications, size }) {
   if (!medications.length) return h("p.muted", {}, "There is no treatment to show for these patients.");
   const row = (drug) => {
-    const { code, share, interval, overall, at_least: atLeast } = drug;
+    const { code, share, interval, overall, ingredients = [], at_least: atLeast } = drug;
+    const named = ingredients.slice(0, INGREDIENTS).map((it) => `${it.title ?? bare(it.code)} (${it.count})`);
     const figures = { value: share, interval, mark: overall, atLeast, patients: tally(drug, size) };
-    return rateRow("tr", h("span", { title: code }, label(code)), figures);
+    return rateRow("tr", [h("span", { title: code }, label(code)), h("small.notes", {}, named.join(", "))], figures);
   };
   const [body, more] = shortened(medications.map(row), TREATMENTS, "treatments");
   return [rateTable("Treatments", "0–100%", body), more];

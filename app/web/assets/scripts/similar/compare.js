@@ -97,7 +97,7 @@ function score({ parts, similarity }, weights) {
       (own * weights[name]).toFixed(2),
     );
   const total = line("Similarity", "", "", "", similarity.toFixed(2));
-  const head = heads("Parts of the score", h("span.scale", {}, "0–1"), "Likeness", "Weight", "Adds");
+  const head = heads("Parts of the score", h("span.scale", {}, "0–1"), "Score", "Weight", "Adds");
   return h("table.score-parts", {}, head, h("tbody", {}, Object.entries(parts).map(part)), h("tfoot", {}, total));
 }
 
@@ -105,14 +105,16 @@ function score({ parts, similarity }, weights) {
 export function compare(patient, answer, order, neighbor) {
   const rank = answer.neighbors.indexOf(neighbor) + 1;
   const about = `similarity ${neighbor.similarity.toFixed(2)} · encounter ${neighbor.encounter_id}`;
-  const apart = neighbor.comparable === false && [h("span.tag.bad", {}, "Not comparable"), " "];
+  const apart = !neighbor.comparable && [h("span.tag.bad", {}, "Not comparable"), " "];
   fill(byId("compare-title"), `Similar patient ${rank} of ${order.length} `, apart, h("small.muted", {}, about));
   const [presented, happened] = tables(patient.encounter, neighbor);
   const parts = neighbor.parts && score(neighbor, answer.weights);
   fill(byId("compare-table"), h("div", {}, presented), h("div", {}, parts, encounters, happened));
   present(encounters, (signal) => timeline(patient, neighbor, signal));
   step = (by) => compare(patient, answer, order, order.at((order.indexOf(neighbor) + by) % order.length));
-  if (!dialog.open) dialog.showModal();
+  if (dialog.open) return;
+  dialog.showModal();
+  byId("compare-next").focus();
 }
 
 byId("compare-previous").addEventListener("click", () => step(-1));

@@ -15,9 +15,9 @@ function steps(points, end) {
   ]);
 }
 
-export function curveView({ curve, band = [], overall_curve: overall = [], until, at }) {
+export function curveView({ curve, band, overall_curve: overall, until, at }) {
   const last = at.at(-1).days;
-  const end = Math.min(last, until ?? last);
+  const end = Math.min(last, until);
   const [own, all] = [steps(curve, end), overall.filter(([days]) => days <= last)];
   const [low, high] = [1, 2].map((side) =>
     steps(

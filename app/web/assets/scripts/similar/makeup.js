@@ -2,12 +2,12 @@
 
 import { bar } from "../bar.js";
 import { card, shortened } from "../card.js";
-import { brief, category, label } from "../codebook.js";
+import { label } from "../codebook.js";
 import { downloadButton } from "../csv.js";
 import { button, h, heads } from "../dom.js";
-import { age, amount, counted, dotted, range, unit as shownUnit, value } from "../format.js";
+import { age, counted, dotted, level, range, unit as shownUnit, value } from "../format.js";
 import * as filters from "./filters.js";
-import { HIDDEN, tally } from "./rates.js";
+import { FEWEST, HIDDEN, tally } from "./rates.js";
 
 const ROWS = 5;
 
@@ -31,48 +31,63 @@ function requireCell(field, code, wanted, words = "") {
   );
 }
 
-function diagnosisRow(row, size) {
-  const { code, count, category_count: related } = row;
-  const wider = related > count && h("small.notes", {}, `${related} with any ${brief(category(code))}`);
+/** A summary gives no count above all but 11 of the cohort. */
+function countRow(name, count, { size, summary }, requirement) {
+  const patients = tally({ count, at_least: summary && count === size - FEWEST }, size);
   return h(
     "tr",
     {},
-    h("th", { scope: "row", title: label(code) }, brief(code), wider),
+    h("th", { scope: "row" }, name),
     h("td.plot", {}, count !== null && bar({ value: count / size })),
-    h(count === 0 ? "td.patients.nobody" : "td.patients", {}, tally(row, size)),
-    requireCell("diagnoses", code),
+    h(count === 0 ? "td.patients.nobody" : "td.patients", {}, patients),
+    requirement,
+  );
+}
+
+function diagnosisRow({ code, count, category_count: related }, cohort) {
+  const wider = related > count && h("small.notes", {}, `${related} with any diagnosis in its category`);
+  return countRow([label(code), wider], count, cohort, requireCell("diagnoses", code));
+}
+
+function findingRow({ name, value: own, count }, cohort) {
+  const wanted = typeof own === "boolean" ? own : [String(own)];
+  return countRow(
+    own === true ? label(name) : `${label(name)}: ${value(own)}`,
+    count,
+    cohort,
+    requireCell("observations", name, wanted),
   );
 }
 
 /** To require a number is to require one at least as far out, on the side of the median where this patient's lies. */
-function requireResult({ name, median, value: converted }, fact) {
-  const { value: own, unit } = typeof fact === "object" ? fact : { value: fact };
-  if (typeof own !== "number") return median ? h("td") : requireCell("observations", name, own === !!own ? own : [own]);
-  const [bound, sign] = (converted ?? own) < median ? ["max", "≤"] : ["min", "≥"];
-  return requireCell("observations", name, { [bound]: own, unit }, `${sign}\u00a0${own}`);
+function requireResult({ name, unit, median, value: own }) {
+  const [bound, sign] = own < median ? ["max", "≤"] : ["min", "≥"];
+  return requireCell("observations", name, { [bound]: own, unit: unit ?? undefined }, `${sign}\u00a0${own}`);
 }
 
 function resultRow(row, fact, size) {
   const { name, unit, n, median, quartiles } = row;
-  const spread = h("small", {}, quartiles && range(quartiles));
-  const theirs =
-    "count" in row
-      ? `${tally(row, size)} the same`
-      : typeof median === "number"
-        ? [h("strong", {}, amount(median)), ` ${shownUnit(unit ?? "")} `, spread]
-        : n === 0
-          ? "None recorded"
-          : HIDDEN;
-  const recorded =
-    !("count" in row) && n > 0 && n < size && h("small.notes", {}, `recorded for ${tally({ count: n }, size)}`);
+  const spread = median !== null && [
+    h("strong", {}, level(median)),
+    " ",
+    h("small", {}, quartiles && range(quartiles, level)),
+  ];
+  const about = dotted(shownUnit(unit ?? ""), n > 0 && n < size && `recorded for ${n}`);
   return h(
     "tr",
     {},
-    h("th", { scope: "row" }, label(name), recorded),
-    h("td.own", {}, fact !== undefined && value(fact)),
-    h("td.theirs", {}, theirs),
-    fact === undefined ? h("td") : requireResult(row, fact),
+    h("th", { scope: "row" }, label(name), " ", h("small", {}, about)),
+    h("td.own", {}, fact?.value ?? fact),
+    h("td.theirs", {}, spread || (n === 0 ? "None recorded" : HIDDEN)),
+    requireResult(row),
   );
+}
+
+/** The results in which this patient is furthest from the cohort come first, since they limit the comparison. */
+function byDistance(results) {
+  const distance = ({ value: own, median, quartiles }) =>
+    quartiles ? Math.abs(own - median) / (quartiles[1] - quartiles[0] || Math.abs(median) || 1) || 0 : 0;
+  return results.toSorted((a, b) => distance(b) - distance(a));
 }
 
 function table(titles, rows, plural) {
@@ -80,7 +95,7 @@ function table(titles, rows, plural) {
   return rows.length > 0 && [h("table.rates", {}, heads(...titles, h("span.unseen", {}, "Filter")), body), more];
 }
 
-function csvRows({ age: ages, sex = {}, diagnoses, observations }, size) {
+function csvRows({ age: ages, sex = {}, diagnoses, observations, findings = [] }, size) {
   const spread = ({ median, quartiles }) => ({
     median,
     lower_quartile: quartiles?.[0],
@@ -89,14 +104,22 @@ function csvRows({ age: ages, sex = {}, diagnoses, observations }, size) {
   const row = (kind, code, count, of, rest) => ({ kind, code, name: label(code), count, of, ...rest });
   return [
     ...diagnoses.map(({ code, count, category_count }) => row("diagnosis", code, count, size, { category_count })),
-    ...observations.map((it) => row("result", it.name, it.count, it.n, { unit: it.unit, ...spread(it) })),
+    ...observations.map((it) => row("result", it.name, it.n, size, { own: it.value, unit: it.unit, ...spread(it) })),
+    ...findings.map((it) => row("finding", it.name, it.count, size, { own: it.value })),
     ...Object.entries(sex).map(([name, count]) => row("sex", name, count, size)),
     ...(ages ? [row("age", "age", null, size, { unit: "years", ...spread(ages) })] : []),
   ];
 }
 
-export function makeupView({ makeup, size }, asked, source) {
+export function makeupView({ cohort: { makeup, size }, summary }, asked, source) {
+  const { diagnoses, findings = [], observations } = makeup;
   const results = new Map(Object.entries(asked.observations));
+  const counts = (title, rows, draw) =>
+    table(
+      [`This patient’s ${title}`, h("span.scale", {}, "0–100%"), "Patients"],
+      rows.map((row) => draw(row, { size, summary })),
+      title,
+    );
   return card(
     ".makeup",
     {
@@ -104,15 +127,12 @@ export function makeupView({ makeup, size }, asked, source) {
       action: downloadButton("who is in the cohort", () => csvRows(makeup, size), source),
       about: h("p.muted", {}, people(makeup, asked)),
     },
+    counts("diagnoses", diagnoses, diagnosisRow),
     table(
-      ["This patient’s diagnoses", h("span.scale", {}, "0–100%"), "Patients"],
-      makeup.diagnoses.map((row) => diagnosisRow(row, size)),
-      "diagnoses",
-    ),
-    table(
-      ["Results", "This patient", "Cohort: median, middle half"],
-      makeup.observations.map((row) => resultRow(row, results.get(row.name), size)),
+      ["Results", "This patient", "Median, middle half"],
+      byDistance(observations).map((row) => resultRow(row, results.get(row.name), size)),
       "results",
     ),
+    counts("findings", findings, findingRow),
   );
 }

@@ -95,7 +95,7 @@ function csvRow(asked, { patient_id, encounter_id, similarity, comparable, parts
 /** Those who are not comparable come last, under a heading of their own. Each keeps their rank. */
 export function neighborsView(patient, { neighbors, weights }, source) {
   const asked = patient.encounter;
-  const [like, unlike] = [true, false].map((wanted) => neighbors.filter((it) => (it.comparable ?? true) === wanted));
+  const [like, unlike] = [true, false].map((wanted) => neighbors.filter((it) => it.comparable === wanted));
   const list = (some) => {
     const open = (neighbor) => () => compare(patient, { neighbors, weights }, [...like, ...unlike], neighbor);
     return (

@@ -5,9 +5,10 @@ import { bar } from "../bar.js";
 import { h, heads } from "../dom.js";
 import { outOf, percent, range } from "../format.js";
 
-export const HIDDEN = "Fewer than 11";
+export const FEWEST = 11;
+export const HIDDEN = `Fewer than ${FEWEST}`;
 
-export const figure = (value, show) => (typeof value === "number" ? show(value) : "–");
+const figure = (value, show) => (typeof value === "number" ? show(value) : "–");
 
 /** Such as "19 of 50". */
 export function tally({ count, at_least: atLeast }, total) {

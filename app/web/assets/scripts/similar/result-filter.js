@@ -5,9 +5,12 @@ import { h } from "../dom.js";
 import { unitSelect, wording, yesOrNo } from "../entry/result-fields.js";
 import { unit as shownUnit, value } from "../format.js";
 
+// Not of the type "number", which drops the "0." that a quick typist has begun with.
+const DECIMAL = { pattern: "-?(\\d+\\.?\\d*|\\.\\d+)", title: "A number, with a point for decimals", maxlength: 20 };
+
 /** Two inputs as a range. It refuses a start that lies past its end, in the words of `complaint`. */
 export function bounds(low, high, complaint) {
-  const read = (input) => (input.type === "number" ? input.valueAsNumber : input.value);
+  const read = (input) => (input.type === "date" ? input.value : Number(input.value));
   const given = () => Object.entries({ min: low, max: high }).filter(([, input]) => input.value !== "");
   const check = () => high.setCustomValidity(given().length === 2 && read(low) > read(high) ? complaint : "");
   [low, high].forEach((input) => input.addEventListener("input", check));
@@ -29,8 +32,7 @@ export function rangeInWords({ min, max }, show = String, until = "up to") {
 function numbers(name, { min, max, unit } = {}) {
   const input = (end, given) =>
     h("input.number", {
-      type: "number",
-      step: "any",
+      ...DECIMAL,
       value: given,
       placeholder: end,
       "aria-label": `${label(name)} ${end}`,

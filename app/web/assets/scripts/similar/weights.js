@@ -2,6 +2,7 @@
 
 import { byId, fill, h, option } from "../dom.js";
 import { percent } from "../format.js";
+import { disclose } from "../tabs.js";
 
 export const PARTS = {
   diagnoses: "Diagnoses",
@@ -15,7 +16,7 @@ export const PARTS = {
   outcome: "Likely outcome",
 };
 const FACTORS = { Ignore: 0, Less: 0.5, Usual: 1, More: 2, "Much more": 5 };
-const form = byId("weights");
+const [form, toggle] = [byId("weights"), byId("weights-toggle")];
 
 const controls = Object.entries(PARTS).map(([part, title]) => {
   const choices = Object.entries(FACTORS).map(([text, factor]) => option(text, factor, factor === 1));
@@ -34,8 +35,8 @@ export const inWords = () =>
 
 /** Shows the weights that an answer used. A part of which the patient's entry says nothing has none. */
 export function showUsed(weights) {
-  byId("weights-toggle").hidden = !weights;
-  form.hidden ||= !weights;
+  toggle.hidden = !weights;
+  if (!weights) disclose(toggle, false);
   for (const control of controls) {
     const used = weights?.[control.part];
     control.element.hidden = used === undefined && !altered().includes(control);
@@ -43,12 +44,15 @@ export function showUsed(weights) {
   }
 }
 
-export const reset = () => form.reset();
+export function reset() {
+  form.reset();
+  disclose(toggle, false);
+}
 
 export function whenChanged(listener) {
   form.addEventListener("change", listener);
   byId("weights-reset").addEventListener("click", () => {
-    reset();
+    form.reset();
     listener();
   });
 }
