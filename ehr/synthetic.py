@@ -24,6 +24,7 @@ class Condition:
     ageing: float = 0.03  # rise in the log rate for each year of age
 
 
+FOLLOWED_UNTIL = date(2025, 12, 31)
 DRUGS = {
     "acetaminophen": "N02BE01", "allopurinol": "M04AA01", "amlodipine": "C08CA01", "apixaban": "B01AF02",
     "aspirin": "B01AC06", "atorvastatin": "C10AA05", "azithromycin": "J01FA10", "budesonide": "R03BA02",
@@ -186,10 +187,16 @@ def _stay(rng: random.Random, chronic: dict[str, str], age: float) -> tuple[dict
     return stay, sum(condition.severity for condition in present) + (age - 65) / 40
 
 
+def _later_death(rng: random.Random, discharge: date, illness: float) -> date | None:
+    """The risk is highest just after the last discharge, and rises with illness and age."""
+    days = 1 + rng.weibullvariate(60_000 * math.exp(-0.9 * illness), 0.65)
+    return discharge + timedelta(int(days)) if days <= (FOLLOWED_UNTIL - discharge).days else None
+
+
 def generate(patients: int, seed: int = 0) -> list[Record]:
     """The stays of this many patients, about two each, in order. One seed always gives the same records."""
-    rng = random.Random(seed)
-    records = []
+    rng, fate = random.Random(seed), random.Random(f"deaths {seed}")
+    records: list[Record] = []
     for number in range(1, patients + 1):
         patient, sex = f"s{number:05d}", rng.choice(["female", "male"])
         site = rng.choice(["north", "south", "east"])
@@ -204,10 +211,20 @@ def generate(patients: int, seed: int = 0) -> list[Record]:
             soon = returns and rng.random() < 0.08 + 0.12 * illness
             outcomes = {"died": died, "length_of_stay_days": days} | ({} if died else {"readmitted_30d": soon})
             ids = {"patient_id": patient, "encounter_id": f"{patient}-{visit}"}
-            record = ids | {"start": day.isoformat(), "age": int(age), "sex": sex} | stay
+            end = day + timedelta(days)
+            record = (
+                ids
+                | {"start": day.isoformat(), "end": end.isoformat(), "kind": "inpatient", "age": int(age), "sex": sex}
+                | stay
+            )
             record |= {"outcomes": outcomes, "tags": {"site": site}}
             records.append(cast(Record, {key: value for key, value in record.items() if value}))
             if not returns:
+                death = end if died else _later_death(fate, end, illness)
+                for own in records[-visit:]:
+                    own["followed_until"] = max(end, FOLLOWED_UNTIL).isoformat()
+                    if death:
+                        own["death"] = death.isoformat()
                 break
             gap = days + (rng.randint(2, 30) if soon else rng.randint(31, 280))
             age, day = age + gap / 365.25, day + timedelta(gap)

@@ -15,12 +15,10 @@ from ehr.timeline.facts import Visit
 def _charts_of(update: Update, patient_id: str) -> dict[str, list[Chart]]:
     """By source. A chart that is filed under the id may belong to no patient, as when the source has deleted them."""
     database, known = update.draft.database, update.draft.sources.values()
-    keys = [
-        charts.key(it.name, PATIENT + patient_id.removeprefix(it.id_prefix))
-        for it in known
-        if patient_id.startswith(it.id_prefix)
-    ]
-    nameless = [it for it in charts.having(database, update.connection, "key", keys) if it.patient_id is None]
+    prefixed = (it for it in known if patient_id.startswith(it.id_prefix))
+    filed = {(it.name, PATIENT + patient_id.removeprefix(it.id_prefix)) for it in prefixed}
+    nameless = charts.having(database, update.connection, "key", [charts.key(*it) for it in filed])
+    nameless = [it for it in nameless if it.patient_id is None and (it.source, it.owner) in filed]
     found: dict[str, list[Chart]] = {}
     for it in charts.having(database, update.connection, "patient_id", [patient_id]) + nameless:
         found.setdefault(it.source, []).append(unpack(it.owner, it.packed))

@@ -1,6 +1,7 @@
 """All that a store holds of its patients, as JSON Lines that `load` takes, or as timelines."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from ehr.timeline.filing import Filing, pages
 from ehr.timeline.items import items_of, stated_items
 
 _PAGE = 200
+_LOOSE = 2_000  # charts that one line carries for no record
 Line = dict[str, Any]
 
 
@@ -30,26 +32,28 @@ def _patients(database: Database, connection: Connection) -> Iterator[list[tuple
         yield [(patient_id, rows[patient_id], kept.get(patient_id, [])) for patient_id in page]
 
 
-def _shared(database: Database, connection: Connection) -> Line:
-    """What belongs to no record. It is empty where the records say it all, as those of plain JSON Lines do."""
+def _shared(connection: Connection) -> Line:
+    """The sources and erasures. It is empty where the records say it all, as those of plain JSON Lines do."""
     known, erased = sources.read(connection), erasures.everything(connection)
     shared: Line = {"erasures": list(map(str, erased)), "secrets": erasures.secrets(connection)} if erased else {}
     if shared or any(name != sources.JSON_LINES or it.coverage.stated for name, it in known.items()):
         shared["sources"] = [source.to_json() for source in known.values()]
-    if loose := [encoded(it.source, it.owner, it.packed) for it in charts.without_records(connection)]:
-        shared["charts"] = loose
     return shared
 
 
 def lines(database: Database, connection: Connection, timeline: bool = True) -> Iterator[list[Line]]:
-    """Pages of records, each patient's together. A patient's first carries their facts, and the very first also what
-    belongs to no record. The connection is in a transaction."""
-    shared = _shared(database, connection) if timeline else {}
+    """Pages of records, each patient's together. The connection is in a transaction.
+
+    A patient's first record carries their facts. What belongs to no record goes with the first patients too, and has
+    lines of its own only where they are too few.
+    """
+    shared = _shared(connection) if timeline else {}
+    loose = (encoded(it.source, it.owner, it.packed) for it in charts.without_records(connection) if timeline)
     has_sources = "sources" in shared
     for page in _patients(database, connection):
         found: list[Line] = []
         for _, rows, kept in page:
-            own = shared.pop("charts", []) + [encoded(it.source, it.owner, it.packed) for it in kept]
+            own = list(islice(loose, _LOOSE)) + [encoded(it.source, it.owner, it.packed) for it in kept]
             carried, shared = shared | ({"charts": own} if own else {}), {}
             for row in rows:
                 carried |= {"source": row.standing.source} if has_sources else {}
@@ -57,8 +61,9 @@ def lines(database: Database, connection: Connection, timeline: bool = True) -> 
                 found.append({**row.record, TIMELINE: carried} if carried and timeline else dict(row.record))
                 carried = {}
         yield found
-    if shared.keys() - {"sources"}:
-        yield [{TIMELINE: shared}]
+    while (rest := list(islice(loose, _LOOSE))) or "erasures" in shared:
+        yield [{TIMELINE: shared | {"charts": rest}}]
+        shared = {}
 
 
 def _timelines(database: Database, connection: Connection) -> Iterator[list[tuple[str, list[Item]]]]:

@@ -12,7 +12,7 @@ from app.ingest.overtaken import resolve
 from app.ingest.update import Tally, Update
 from app.ingest.versions import Change, Version
 from app.service import Service
-from app.store import audit, erasures, patients, revisions, sources, writing
+from app.store import audit, charts, erasures, patients, revisions, sources, writing
 from app.store.patients import Origin, Standing
 from app.store.revisions import Stale
 from app.store.writing import BULK
@@ -117,7 +117,8 @@ class _Load:
         if not (old := self.before.get(source.name)):
             return False
         slipped = source.coverage.as_of() < old.coverage.as_of()  # its latest date has turned out to be a slip
-        return slipped or (source.window_hours, source.has_deaths) != (old.window_hours, old.has_deaths)
+        remade = (source.window_hours, source.has_deaths) != (old.window_hours, old.has_deaths)
+        return slipped or (remade and charts.any_of(self.update.connection, source.name))
 
     def stage(self) -> None:
         update = self.update

@@ -27,8 +27,8 @@ def _withdraw(update: Update, theirs: list[Kept], load: int | None) -> None:
     """Where the load has a chart beside a request's, the load's stays, and gets what the request posted."""
     database, connection = update.draft.database, update.connection
     both = charts.having(database, connection, "key", [it.key for it in theirs])
-    loaded = {it.key for it in both if it.write_id == load}
-    charts.remove(database, connection, [it.number for it in theirs if it.key in loaded])
+    loaded = {(it.source, it.owner) for it in both if it.write_id == load}
+    charts.remove(database, connection, [it.number for it in theirs if (it.source, it.owner) in loaded])
 
 
 def resolve(load: Update, connection: Connection, before: State, seen: Groups[str]) -> None:

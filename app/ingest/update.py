@@ -17,9 +17,9 @@ from app.store.revisions import Stale, State
 from app.store.writing import TAKEN, Draft, NewRow
 from ehr.encounter import Record, in_order
 from ehr.errors import NearcaseError
-from ehr.history import History, histories
+from ehr.history import NO_HISTORY, History, histories
 from ehr.timeline.filing import pages
-from ehr.timeline.outcomes import with_outcomes
+from ehr.timeline.outcomes import STILL_OPEN, with_outcomes
 from ehr.timeline.visits import LeaveOut, uncounted
 
 ERASED_PATIENTS = "encounters of patients who were erased (--restore-erased stores them)"
@@ -40,7 +40,7 @@ class Tally(NamedTuple):
 class _Fresh(NamedTuple):
     record: Record
     standing: Standing
-    history: History | None
+    history: History
     replaces: Held | None
 
 
@@ -124,7 +124,9 @@ class Update:
                 if version.row is None and owners.setdefault(key, change.patient_id) != change.patient_id:
                     del versions[key]
                     wait(change, version) if wait and change.made else self.refuse(version.place)
-            self._settle(change, versions.values(), held.get(change.patient_id, []), fresh, dropped)
+            new, old = self._settle(versions.values(), held.get(change.patient_id, []), change.afresh)
+            fresh += new
+            dropped += old
         self.on_page([change.patient_id for change in changes])
         self._stage(fresh, dropped)
 
@@ -143,39 +145,39 @@ class Update:
                 self.leave_out(DELETED_ENCOUNTERS, sum(it.record["encounter_id"] in deleted for it in change.given))
                 change.removed = deleted.union(change.removed)
 
-    def _settle(
-        self, change: Change, versions: Collection[Version], held: list[Held], fresh: list[_Fresh], dropped: list[Held]
-    ) -> None:
-        """Works out all that one patient's records derive from each other, and compares it with their rows."""
-        draft = self.draft
-        ordered = _in_order(versions)
+    def _settle(self, versions: Collection[Version], held: list[Held], afresh: bool) -> tuple[list[_Fresh], list[Held]]:
+        """Works out what one patient's records derive from each other. Gives the rows to write, and those to drop."""
+        draft, ordered = self.draft, _in_order(versions)
         as_of = [self.as_of(version.standing.source) for version in ordered]
-        settled = with_outcomes([version.record for version in ordered], as_of)
-        records = [record for record, _ in settled]
-        standings = [it.standing._replace(due=due) for it, (_, due) in zip(ordered, settled, strict=True)]
-        same = [bool(it.row and is_same(it.row.record, record)) for it, record in zip(ordered, records, strict=True)]
-        self.unchanged += sum(
-            bool(is_kept and it.place and it.row and it.row.write_id != draft.id)
-            for it, is_kept in zip(ordered, same, strict=True)
-        )
-        untouched = all(same) and [it.row for it in ordered] == held and standings == [row.standing for row in held]
-        if untouched and not change.afresh:
-            return
-        standings = patients.followed(records, standings, draft.terminology, min(as_of, default=0))
-        pasts: Sequence[History | None] = histories(records) if draft.base.model_id or any(same) else [None] * len(same)
-        before = dict(zip((row.row_id for row in held), histories([row.record for row in held]), strict=True))
-        staying = set()
-        for version, record, standing, past, is_kept in zip(ordered, records, standings, pasts, same, strict=True):
-            row = version.row
+        records, standings, same = [], [], []
+        for version, (record, due) in zip(ordered, with_outcomes([it.record for it in ordered], as_of), strict=True):
+            row, standing = version.row, version.standing
+            records.append(record)
+            standings.append(standing if due == standing.due else standing._replace(due=due))
+            is_same_record = row is not None and is_same(row.record, record)
             # A record that is posted always gets a new row, which a load that is running cannot take away.
-            is_kept &= not change.afresh and not (row and standing.posted > row.standing.posted)
-            if row and is_kept and before[row.row_id] == past:
+            same.append(row is not None and is_same_record and not afresh and standing.posted <= row.standing.posted)
+            if version.place:
+                self.unchanged += row is not None and is_same_record and row.write_id != draft.id
+                if due:
+                    self.leave_out(STILL_OPEN, 1)
+        if all(same) and [it.row for it in ordered] == held and standings == [row.standing for row in held]:
+            return [], []
+        standings = patients.followed(records, standings, draft.terminology, min(as_of, default=0))
+        pasts = histories(records) if draft.base.model_id or any(same) else [NO_HISTORY] * len(records)
+        before = histories([row.record for row in held]) if any(same) else []
+        unaffected = dict(zip((row.row_id for row in held), before, strict=False))
+        fresh, staying = [], set()
+        for (_, _, _, row), record, standing, past, is_kept in zip(
+            ordered, records, standings, pasts, same, strict=True
+        ):
+            if row and is_kept and unaffected[row.row_id] == past:
                 staying.add(row.row_id)
                 if standing != row.standing:
                     draft.restated[row.row_id] = standing
             else:
                 fresh.append(_Fresh(record, standing, past, row))
-        dropped += [row for row in held if row.row_id not in staying]
+        return fresh, [row for row in held if row.row_id not in staying]
 
     def _stage(self, fresh: list[_Fresh], dropped: list[Held]) -> None:
         draft = self.draft
@@ -188,7 +190,7 @@ class Update:
             return
         records = [it.record for it in fresh]
         retriever = self.service.model(draft.base.model_id).retriever if draft.base.model_id and fresh else None
-        encoded = encode(retriever, records, [it.history for it in fresh if it.history]) or [b""] * len(fresh)
+        encoded = encode(retriever, records, [it.history for it in fresh]) or [b""] * len(fresh)
         rows = [
             NewRow(it.record, orjson.dumps(it.record).decode(), it.standing, encoding)
             for it, encoding in zip(fresh, encoded, strict=True)
@@ -230,7 +232,7 @@ def request(service: Service, write: Callable[[Update], T], event: audit.Event |
 
 def _in_order(versions: Collection[Version]) -> list[Version]:
     """Dated records that were made from facts keep no trace of the order in which they were loaded."""
-    if len(versions) == 1:
+    if len(versions) < 2:
         return list(versions)
     by_id = {version.record["encounter_id"]: version for version in versions}
     dated = {key for key, it in by_id.items() if it.standing.origin == Origin.FACTS and "start" in it.record}

@@ -31,16 +31,21 @@ class Kept(NamedTuple):
     packed: bytes
 
 
+def _short_hash(*parts: str) -> int:
+    """SQLite stores 48 bits in six bytes. Two texts may share a hash, so whatever it finds is checked."""
+    return stable_key("\0".join(parts)) >> 16
+
+
 def key(source: str, owner: str) -> int:
-    return stable_key(f"{source}\0chart\0{owner}")
+    return _short_hash(source, "chart", owner)
 
 
 def _has(source: str, name: str) -> int:
-    return stable_key(f"{source}\0has\0{name}")
+    return _short_hash(source, "has", name)
 
 
 def _needs(source: str, name: str) -> int:
-    return stable_key(f"{source}\0needs\0{name}")
+    return _short_hash(source, "needs", name)
 
 
 def names_of(source: str, chart: Chart) -> set[Name]:
@@ -65,10 +70,10 @@ def _pages(connection: Connection, *conditions: ColumnElement[bool]) -> Iterator
         after = page[-1].number
 
 
-def without_records(connection: Connection) -> list[Kept]:
+def without_records(connection: Connection) -> Iterator[Kept]:
     """The charts that have no patient, or whose patient has no encounter."""
     has_record = select(encounters.c.row_id).where(encounters.c.patient_id == charts.c.patient_id, VISIBLE).exists()
-    return [it for page in _pages(connection, _VISIBLE, ~has_record) for it in page]
+    return (it for page in _pages(connection, _VISIBLE, ~has_record) for it in page)
 
 
 def written_between(connection: Connection, after: int, until: int) -> list[Kept]:
@@ -124,7 +129,8 @@ class StoredCharts(Earlier):
         ]
 
     def charts(self, owners: Collection[str]) -> list[Stored]:
-        return self._stored("key", [key(self.name, owner) for owner in owners])
+        wanted = set(owners)
+        return [it for it in self._stored("key", [key(self.name, owner) for owner in wanted]) if it.owner in wanted]
 
     def of_patients(self, patient_ids: Collection[str]) -> list[Stored]:
         return self._stored("patient_id", [self.prefix + patient_id for patient_id in patient_ids])
@@ -132,6 +138,7 @@ class StoredCharts(Earlier):
     def _listed_under(self, hashes: Collection[int]) -> list[tuple[int, str]]:
         wanted = select(chart_names.c.name, charts.c.owner).join(charts, charts.c.key == chart_names.c.chart)
         wanted = wanted.where(self.database.among(chart_names.c.name, "names"), _VISIBLE)
+        wanted = wanted.where(charts.c.source == self.name)
         return [
             (n, owner) for n, owner in self.connection.execute(wanted, {"names": self.database.listed(list(hashes))})
         ]
@@ -143,8 +150,9 @@ class StoredCharts(Earlier):
 
     def _owners(self, names: Collection[str]) -> list[str]:
         wanted = select(charts.c.owner).where(self.database.among(charts.c.key, "keys"), _VISIBLE)
+        wanted = wanted.where(charts.c.source == self.name)
         keys = self.database.listed([key(self.name, name) for name in names])
-        return list(self.connection.scalars(wanted, {"keys": keys}))
+        return sorted(set(self.connection.scalars(wanted, {"keys": keys})).intersection(names))
 
     def dependents(self, names: Collection[str]) -> list[str]:
         return self._owners(names) + [owner for _, owner in self._listed_under([_needs(self.name, n) for n in names])]

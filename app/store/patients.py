@@ -110,10 +110,12 @@ def followed(
     seen: set[tuple[str, str]] = set()
     found = []
     for position, (record, standing, value) in enumerate(zip(records, standings, follow_ups, strict=True)):
-        first = statistics.answers(record).items() - seen
-        seen |= first
-        names = json_or_none(sorted(name for name, _ in first))
-        found.append(standing._replace(position=position, follow_up=json_or_none(value), first_answers=names))
+        names = None
+        if (answers := statistics.answers(record)) and (first := answers.items() - seen):
+            seen |= first
+            names = json_or_none(sorted(name for name, _ in first))
+        source, origin, posted, _, due, _, kept, _ = standing
+        found.append(Standing(source, origin, posted, position, due, json_or_none(value), kept, names))
     return found
 
 

@@ -50,8 +50,12 @@ def treatment_counts(encounters: Iterable[Encounter], terminology: Terminology) 
 
 def answers(encounter: Encounter) -> dict[str, str]:
     """The results that are short texts. Each is counted once for each patient who has given it."""
-    values = ((name, v["value"] if type(v) is dict else v) for name, v in encounter.get("observations", {}).items())
-    return {name: text for name, v in values if type(v) is str and 0 < len(text := v.strip()) <= _LONGEST_ANSWER}
+    return {
+        name: text
+        for name, given in encounter.get("observations", {}).items()
+        if type(value := given["value"] if type(given) is dict else given) is str
+        and 0 < len(text := value.strip()) <= _LONGEST_ANSWER
+    }
 
 
 def count(records: Sequence[Encounter], terminology: Terminology) -> Counts:

@@ -172,13 +172,3 @@ compactions = Table(
     Column("draft", Number, nullable=False),
     Column("highest_row", Number, nullable=False),
 )
-
-jobs = Table(
-    "jobs",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("model", Text, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("progress", Double, nullable=False),
-    Column("error", Text),
-)

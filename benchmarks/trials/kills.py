@@ -10,14 +10,16 @@ from contextlib import suppress
 import httpx
 from sqlalchemy import select
 
-from app.store import reading
+from app.store import charts, reading
 from app.store.tables import writes
 from app.store.writing import BULK
 from benchmarks.trials.rig import repeating
+from ehr.timeline.chart import unpack
+from ehr.timeline.facts import Fact
 from tests.support.servers import wait_for
 from tests.support.site import copy_of
 
-BATCH, LOAD = 5, 4_500
+BATCH, LOAD, FED = 5, 4_500, 300
 
 
 class Ledger:
@@ -48,22 +50,38 @@ class Ledger:
         assert set(written.values()) <= {BATCH}, "half a batch"
         loads = Counter(record["tags"]["load"] for record in stored if "load" in record.get("tags", {}))
         assert list(loads.values()) in ([], [LOAD]), "half a load"
+        fed = Counter(record["observations"]["loinc:1-8"] for record in stored if record["patient_id"].startswith("f"))
+        assert list(fed.values()) in ([], [FED]) and list(map(str, fed)) == list(loads), "half a load"
+        with rig.service.database.reading() as connection:
+            kept = charts.having(rig.service.database, connection, "source", ["fhir"])
+        facts = Counter(fact.value for it in kept for fact in unpack(it.owner, it.packed).items(Fact))
+        assert facts == fed, "the timeline and the records differ"
         for name, value in [("round", str(self.round)), ("load", str(self.round))]:
             tagged = {record["patient_id"] for record in stored if record.get("tags", {}).get(name) == value}
             cohort = rig.retrieve(rig.records[0], http, cohort=1_000, filter={"tags": {name: [value]}})["cohort"]
             assert cohort["size"] == min(1_000, len(tagged)), "the index and the store differ"
 
 
+def _resources(patient, value):
+    subject = {"subject": {"reference": f"Patient/{patient}"}, "id": patient}
+    yield subject | {"resourceType": "Encounter", "status": "finished", "period": {"start": "2024-03-01"}}
+    code = {"code": {"coding": [{"system": "http://loinc.org", "code": "1-8"}]}}
+    result = {"encounter": {"reference": f"Encounter/{patient}"}, "valueInteger": value}
+    yield subject | {"resourceType": "Observation", "status": "final"} | code | result
+
+
 def _start_load(rig, number):
-    """Each load replaces the one before, and is large enough to build a snapshot."""
+    """Each load replaces the records and the facts of the one before, and is large enough to build a snapshot."""
     records = zip(range(LOAD), itertools.cycle(rig.records))
     path = rig.file_of(copy_of(record, f"l{n}", tags={"load": str(number)}) for n, record in records)
+    feed = rig.scratch / "feed.ndjson"
+    feed.write_text("".join(json.dumps(it) + "\n" for n in range(FED) for it in _resources(f"f{n}", number)))
 
     def drafts():
         with rig.service.database.connected() as connection:
             return set(connection.scalars(select(writes.c.id).where(writes.c.revision.is_(None))))
 
-    old, loader = drafts(), rig.command("load", path, fold_after=1_000)
+    old, loader = drafts(), rig.command("load", path, feed, fold_after=1_000)
     wait_for(lambda: drafts() - old or loader.poll() is not None)
     return loader
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_state_machine_as_test
 
 from app.indexing import snapshots
+from app.store.tables import erasures
 from ehr.errors import NearcaseError
 from tests.support.site import copy_of
 
@@ -26,17 +27,22 @@ def random_operations(rig, examples, counted=True):
             super().__init__()
             next(runs)
             self.naive, self.http = {}, rig.clients[-1]
+            self.erased = set()  # patients' and encounters' ids, which here differ
             self.model = rig.retrieve({"age": 1})["model"]
 
         def teardown(self):
             for patient in "pqrs":
                 rig.http.delete(f"/patients/{patient}")
+            with rig.service.database.writing() as connection:
+                connection.execute(erasures.delete())
 
         @rule(batch=WRITES, as_load=st.booleans())
         def write(self, batch, as_load):
             records = [copy_of(rig.records[n], patient, encounter) for patient, encounter, n in batch]
             after, fits = dict(self.naive), True
             for record in records:
+                if as_load and self.erased & {record["patient_id"], record["encounter_id"]}:
+                    continue
                 fits &= after.get(record["encounter_id"], record)["patient_id"] == record["patient_id"]
                 after[record["encounter_id"]] = record
             try:
@@ -45,16 +51,20 @@ def random_operations(rig, examples, counted=True):
                 stored = False
             assert stored == fits
             self.naive = after if fits else self.naive
+            if fits and not as_load:
+                self.erased -= {name for patient, encounter, _ in batch for name in (patient, encounter)}
 
         @rule(encounter=ENCOUNTERS)
         def delete_encounter(self, encounter):
             expected = 204 if self.naive.pop(encounter, None) else 404
             assert rig.http.delete(f"/encounters/{encounter}").status_code == expected
+            self.erased |= {encounter} if expected == 204 else set()
 
         @rule(patient=PATIENTS)
         def delete_patient(self, patient):
             rest = {name: record for name, record in self.naive.items() if record["patient_id"] != patient}
             assert rig.http.delete(f"/patients/{patient}").status_code == (404 if rest == self.naive else 204)
+            self.erased |= {patient, *(self.naive.keys() - rest)} if rest != self.naive else set()
             self.naive = rest
 
         @rule(which=st.integers(0, 1))

@@ -17,6 +17,7 @@ from ehr.readers.reading import Reading
 WHOLE = 1 << 24  # characters; a longer document is streamed
 _BLOCK = 1 << 16
 _ONE_A_LINE = re.compile(r"\s*(?:[^\s{\[]|\{[^\n]*[^\s\[,:][ \t]*\n\s*\{|\{[^\n]*\}\s*\n\s*(?![\s,\]}]))")
+_EXPORTED = re.compile(r'\{(?:"patient_id":[^\n]*)?"timeline":\{')  # its first line may be longer than WHOLE
 _NEXT = re.compile(r"\S")
 
 
@@ -54,7 +55,7 @@ def documents(path: Path, reading: Reading) -> Iterator[tuple[Any, str]]:
     """Each value with its place."""
     with open_text(path) as text:
         start = text.read(WHOLE)
-        if _ONE_A_LINE.match(start):
+        if _ONE_A_LINE.match(start) or _EXPORTED.match(start):
             del start
             text.seek(0)
             for number, line in enumerate(text, 1):

@@ -1,7 +1,8 @@
 """The outcomes of a stay that follow from the patient's records."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import date, timedelta
 from typing import Any, NamedTuple, cast
 
 from ehr.encounter import Record
@@ -17,13 +18,16 @@ class Settled(NamedTuple):
     due: int | None  # the as-of day on which an outcome that is still open will be known
 
 
-def _readmitted(stay: Record, stays: Sequence[Record]) -> bool:
-    zone = zone_of(stay["end"]) or timedelta()
+def _readmitted(stay: Record, starts: Sequence[str]) -> bool:
+    """`starts` are those of the patient's stays, sorted as texts. A stay that overlaps this one is no readmission."""
+    zone, discharge = zone_of(stay["end"]) or timedelta(), day_of(stay["end"])
     start, end = clock(stay["start"], zone), clock(stay["end"], zone)
-    for other in stays:
-        admitted = clock(other["start"], zone)
-        days = (day_of(other["start"]) - day_of(stay["end"])).days
-        if admitted > start and last_moment(admitted) >= end and days <= HORIZON_DAYS:
+    for place in range(
+        bisect_left(starts, date.fromordinal(max(1, discharge.toordinal() - 1)).isoformat()), len(starts)
+    ):
+        if (day_of(starts[place]) - discharge).days > HORIZON_DAYS:
+            break
+        if (admitted := clock(starts[place], zone)) > start and last_moment(admitted) >= end:
             return True
     return False
 
@@ -42,8 +46,11 @@ def with_outcomes(records: Sequence[Record], as_of: Sequence[int]) -> list[Settl
     `as_of` has the as-of day of each record's source. A readmission is recorded, true or false, only once the source
     has reached the end of its horizon.
     """
-    stays = [record for record in records if record.get("kind") == "inpatient" and "start" in record]
-    deaths = [record["death"][:10] for record in records if "death" in record]
+    if not any("derived" in record for record in records):
+        return [Settled(record, None) for record in records]
+    starts = sorted({record["start"] for record in records if record.get("kind") == "inpatient" and "start" in record})
+    latest_start = {start[:10]: start for start in starts}  # of each day
+    deaths = sorted({record["death"][:10] for record in records if "death" in record})
     settled = []
     for record, until in zip(records, as_of, strict=True):
         if not (derived := record.get("derived")):
@@ -55,13 +62,14 @@ def with_outcomes(records: Sequence[Record], as_of: Sequence[int]) -> list[Settl
         if record.get("kind") == "inpatient" and "start" in record and "end" in record:
             first, last = sorted((record["start"][:10], record["end"][:10]))
             # A death on the day of a discharge belongs to a later stay of that day, if there is one.
-            final = not any(last == other["start"][:10] and other["start"] > record["start"] for other in stays)
-            died = stated.get(DIED) == 1 or any(first <= day < last or (day == last and final) for day in deaths)
+            final = latest_start.get(last, "") <= record["start"]
+            within = (bisect_right if final else bisect_left)(deaths, last) > bisect_left(deaths, first)
+            died = stated.get(DIED) == 1 or within
             found = {DIED: died, LENGTH: length_of_stay(record["start"], record["end"])}
             horizon = day_of(record["end"]).toordinal() + HORIZON_DAYS
             if not died and READMITTED in derived:
                 if horizon <= until:
-                    found[READMITTED] = _readmitted(record, stays)
+                    found[READMITTED] = _readmitted(record, starts)
                 else:
                     due = horizon
         outcomes = {name: value for name, value in stated.items() if name not in derived}

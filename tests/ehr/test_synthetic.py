@@ -23,6 +23,8 @@ def test_patients_return_in_order_and_not_after_death():
     assert len(histories) == 600 < len(RECORDS) / 1.5
     assert all(in_order(history) == history for history in histories.values())
     assert not any(record["outcomes"]["died"] for history in histories.values() for record in history[:-1])
+    assert all(record["end"] <= record.get("death", "9") for record in RECORDS)
+    assert 0.05 < sum("death" in history[0] for history in histories.values()) / 600 < 0.4
 
 
 def test_drugs_follow_diagnoses():

@@ -118,6 +118,17 @@ def test_a_posted_record_stands_until_its_facts_change_and_its_outcomes_for_good
         assert (record["age"], record["outcomes"]) == (73, {"died": True, "score": 3, "length_of_stay_days": 4})
 
 
+def test_facts_supersede_the_records_of_a_released_store_with_their_outcomes(empty):
+    owners = {"a": "old", "inner": "p", "void": "p", "other": "p"}
+    empty.load({"patient_id": p, "encounter_id": key, "outcomes": {"died": True}} for key, p in owners.items())
+    with empty.service.database.writing() as connection:
+        connection.execute(encounters.update().values(origin=int(patients.Origin.RELEASED)))
+    merged = unit("Patient/old", Person(merged_into="p"), patient="old")
+    empty.feed([*FIRST, merged, stay("inner", "2024-03-02", "2024-03-03"), unit("Encounter/void", patient=None)])
+    died = {it["encounter_id"]: it["outcomes"]["died"] for some in contents(empty).values() for it in some}
+    assert died == {"other": True, "a": False}
+
+
 def test_outcomes_that_were_marked_as_derived_are_not_frozen(empty):
     def record(key, start, end, **more):
         return {"patient_id": "p", "encounter_id": key, "start": start, "end": end, "kind": "inpatient", **more}

@@ -65,6 +65,8 @@ def test_gzip_prefix_and_summary(convert, write):
         ("[1]", "Expected an encounter"),
         ('{"patient_id": "9", "encounter_id": "9", "colour": 1}', "colour"),
         ('{"patient_id": "9", "encounter_id": "9", "diagnoses": ["V10"]}', "system:code"),
+        ('{"patient_id": "9", "encounter_id": "9", "medications": ["multum:"]}', "system:code"),
+        ('{"patient_id": "9", "encounter_id": "9", "timeline": {"charts": [1]}}', "timeline"),
         ('{"patient_id": 1.2345678901234567e18, "encounter_id": "9"}', "patient_id"),
         ('{"patient_id": "9", "encounter_id": "9", "start": "03/04/2024"}', "ambiguous"),
     ],
@@ -85,6 +87,7 @@ def test_a_bad_line_is_named_or_counted(convert, write, line, cause):
         ("a.jsonl.gz", gzip.compress(TEXT.encode())[:-20], "ended before"),
         ("a.jsonl.gz", b"plain", "Not a gzipped file"),
         ("a.zip", b"PK", "Unpack"),
+        ("DEMO_J.XPT", b"HEADER RECORD*******LIBRARY", "SAS transport"),
         ("a.xlsx", b"PK", "Not a workbook"),
         ("a.parquet", b"PAR1", "Parquet"),
     ],
@@ -92,6 +95,12 @@ def test_a_bad_line_is_named_or_counted(convert, write, line, cause):
 def test_files_that_cannot_be_read(convert, write, name, content, cause):
     with pytest.raises(NearcaseError, match=f"{name}.*{cause}"):
         convert(write(name, content))
+
+
+def test_a_numeral_among_the_results_is_a_number(convert, write):
+    given = {"a": "1.4", "b": {"value": " 88 ", "unit": "g"}, "c": "1,4", "d": "007", "e": "<5", "f": "1,400"}
+    (record,) = convert(write("a.jsonl", json.dumps(RECORDS[0] | {"observations": given}))).records
+    assert record["observations"] == given | {"a": 1.4, "b": {"value": 88, "unit": "g"}, "c": 1.4}
 
 
 def test_polars_is_not_imported():
