@@ -48,12 +48,18 @@ def clean(cell: str | None) -> str:
 
 
 def plain_id(text: str, column: str | None = None) -> str:
-    """A data frame writes a column of ids with gaps as floats, which hold only 15 digits."""
+    """A data frame writes a column of ids with gaps as floats, which hold only 15 digits. R writes 100000 as 1e+05.
+
+    >>> plain_id("12.0"), plain_id("1e+05"), plain_id("12.000000000"), plain_id("007")
+    ('12', '100000', '12', '007')
+    """
+    if re.fullmatch(r"-?\d(\.\d{1,3})?e\+(0[5-9]|1[0-4])", text):
+        return str(int(float(text)))
     if re.fullmatch(r"-?(\d([.,]\d+)?[eE]\+?\d+|\d{16,}\.0)", text):
         raise BadValue(text, "is an id that has lost its digits: export ids as integers", column)
     if len(text) > MAX_TEXT:
         raise BadValue(text, "is too long for an id", column)
-    return text.removesuffix(".0")
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
 
 
 def text_id(text: str) -> int:
