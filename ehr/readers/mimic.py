@@ -178,6 +178,12 @@ def _prescriptions(export: Export) -> Iterator[Table]:
     """A BASE row is the fluid or container that a drug comes in, unless its order has no other row."""
     bases, orders = [], [pl.Series(dtype=pl.UInt64)]
 
+    def drug(name: str, package: str, base: str) -> str:
+        try:
+            return drug_code(export.reading, [ndc(package)], name)
+        except LeftOut as left_out:
+            raise LeftOut(_CARRIERS if base == "true" else left_out.cause) from None
+
     def translate(rows: Rows) -> None:
         _linked(rows, "medications", "starttime")
         rows.ids("pharmacy_id")
@@ -185,7 +191,7 @@ def _prescriptions(export: Export) -> Iterator[Table]:
         rows.add(order=pl.when(pl.col("pharmacy_id").is_not_null()).then(pl.struct("patient", "pharmacy_id").hash()))
         orders.append(rows.frame.remove("base")["order"].drop_nulls())
         rows.leave_out(pl.col("base") & pl.col("order").is_null(), _CARRIERS)
-        rows.derive(("drug", "ndc"), lambda name, code: drug_code(rows.reading, [ndc(code)], name), {"code": pl.String})
+        rows.derive(("drug", "ndc", "base"), drug, {"code": pl.String})
         bases.append(rows.frame.filter("base").select("patient", "visit", "time", "field", "code", "order"))
         rows.frame = rows.frame.remove("base")
 

@@ -57,7 +57,8 @@ def read_people(export: Export) -> Iterator[Unit]:
         rows.add(time=pl.when(~unknown("time")).then("time"))
         rows.note(pl.col("time").is_null(), "dates of death that are missing or placeholders")
         for patient, death in rows.tuples("person_id", "time"):
-            yield _unit(export, "death", patient, Person(death=death or True))
+            # A death often ends an observation period a little before its own date, and still has to count.
+            yield _unit(export, "death", patient, Person(death=death or True, followed_until=death and death[:10]))
 
 
 def read_periods(export: Export, as_of: int) -> Iterator[Unit]:

@@ -81,6 +81,7 @@ def test_without_the_vocabulary(convert, tmp_path, suffix):
         "end": "2020-01-04",
         "kind": "inpatient",
         "death": "2020-06-02",
+        "followed_until": "2020-06-02",
         "derived": ["died", "length_of_stay_days", "readmitted_30d"],
         "age": 70,
         "sex": "female",

@@ -126,6 +126,12 @@ def test_follow_up_lasts_to_the_end_of_the_last_observation_period(cdm, end, unt
     assert records["10"]["followed_until"] == until
 
 
+def test_a_death_just_after_the_last_observation_period_is_within_follow_up(cdm):
+    periods = "person_id,observation_period_end_date\n1,2024-02-09"
+    (record,), _ = cdm(observation_period=periods, death="person_id,death_date\n1,2024-02-20")
+    assert record["death"] == record["followed_until"] == "2024-02-20"
+
+
 def test_rows_of_one_person_that_disagree(cdm):
     (record,), summary = cdm(person="person_id,gender_concept_id,year_of_birth\n1,8532,1950\n1,8507,1950")
     assert (record.get("sex"), record["age"], summary.left_out.total()) == (None, 74, 1)
