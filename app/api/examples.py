@@ -29,6 +29,12 @@ RETRIEVE = [
 ]
 PREDICT = [{"history": [ENCOUNTER], "k": 10}]
 
+
+def _matches(*resources: dict[str, Any]) -> dict[str, Any]:
+    entries = {"entry": [{"resource": resource} for resource in resources]} if resources else {}
+    return {"resourceType": "Bundle", "type": "searchset", "total": len(resources), **entries}
+
+
 _SUBJECT = {"subject": {"reference": f"Patient/{PATIENT}"}}
 _VISIT = {"resourceType": "Encounter", "id": "visit", **_SUBJECT, "period": {"start": "2024-03-14"}}
 _CONDITION = {
@@ -40,11 +46,12 @@ _CONDITION = {
 HOOK_CALL = {
     "hook": "patient-view",
     "hookInstance": "5d1f0c1e-6a7b-4c39-9e55-0b8f2f6d7a10",
-    "context": {"userId": "Practitioner/example", "patientId": PATIENT},
+    "context": {"userId": "Practitioner/example", "patientId": PATIENT, "encounterId": "visit"},
     "prefetch": {
-        **dict.fromkeys(SEARCHES),  # null means that the chart has no such data
+        **dict.fromkeys(SEARCHES, _matches()),  # Swagger UI would drop a null, which also means no data
+        "encounter": _VISIT,
         "patient": {"resourceType": "Patient", "id": PATIENT, "gender": "female", "birthDate": "1957-01-20"},
-        "encounters": {"resourceType": "Bundle", "type": "searchset", "entry": [{"resource": _VISIT}]},
-        "conditions": {"resourceType": "Bundle", "type": "searchset", "entry": [{"resource": _CONDITION}]},
+        "encounters": _matches(_VISIT),
+        "conditions": _matches(_CONDITION),
     },
 }

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from app.settings import Settings
-from benchmarks.trials import inputs, kills, machine, outages, switches
+from benchmarks.trials import callers, inputs, kills, machine, outages, switches
 from benchmarks.trials.rig import Rig
 from ehr import synthetic
 from tests.support.servers import Postgres, Redis
@@ -42,6 +42,9 @@ with ExitStack() as stack:
         "disk-full": disk_full,
         "snapshot-lost": lambda: outages.snapshot_lost(rig()),
         "backup": lambda: outages.backup_under_writes(rig()),
+        "killed-commands": lambda: outages.killed_commands(rig()),
+        "callers": lambda: callers.bad_callers(rig(), 80),
+        "callers-postgres": lambda: callers.bad_callers(rig(postgres.new_database()), 80),
         "pg-dump": lambda: outages.dump_and_restore(rig(postgres.new_database()), postgres),
         "machine": lambda: machine.random_operations(rig(), 50),
         "machine-postgres": lambda: machine.random_operations(rig(postgres.new_database()), 20),

@@ -3,13 +3,14 @@
 import itertools
 import json
 import shutil
+import signal
 import subprocess
 import time
 from contextlib import closing, contextmanager, suppress
 
 from app.indexing import snapshots
 from app.settings import Settings
-from app.store import keys
+from app.store import audit_search, keys
 from benchmarks.trials.rig import Rig, reindex, repeating
 from tests.support.servers import wait_for
 from tests.support.site import copy_of
@@ -63,6 +64,7 @@ def disk_full(records, models, scratch, disk):
         rig.server() as server,
         server.client(rig.key) as http,
     ):
+        http.post("/encounters", json=[copy_of({}, f"doomed{n}") for n in range(20)]).raise_for_status()
         before = rig.answers(http)
         batch = [copy_of(record, f"n{n}") for n, record in zip(range(10_000), itertools.cycle(records))]
         with suppress(OSError), (disk / "ballast").open("wb", buffering=0) as ballast:
@@ -70,17 +72,28 @@ def disk_full(records, models, scratch, disk):
                 pass
         reply = http.post("/encounters", json=batch)
         assert (reply.status_code, reply.json()["code"]) == (503, "disk_full"), reply.text
+        # The files may still have a little room inside, so ask until that has gone too.
+        assert any(http.get(f"/patients/{chr(0x20000) * 1_000}").status_code == 503 for _ in range(5_000))
+        assert http.get("/readyz").json()["code"] == "disk_full"
+        doomed = [f"doomed{n}" for n in range(20)]
+        deleted = {name for name in doomed if http.delete(f"/patients/{name}").is_success}
         loader = rig.command("load", rig.file_of(batch))
         assert "disk is full" in loader.communicate()[1]
         http.post("/admin/reindex", json={})
         with rig.service.database.lock("reindex"):  # whether it began or not, it has ended
             pass
         (disk / "ballast").unlink()
+        assert http.get("/readyz").is_success
+        assert {name for name in doomed if http.get(f"/patients/{name}").status_code == 404} == deleted
+        for name in deleted:
+            entries = http.get("/admin/audit", params={"patient_id": name}).json()["items"]
+            assert ("DELETE /patients/{id}", "ok") in [(entry["action"], entry["outcome"]) for entry in entries]
+        http.post("/encounters", json=[copy_of({}, name) for name in sorted(deleted)]).raise_for_status()
         assert rig.answers(http) == before
         assert reindex(http)["state"] == "done"
         assert rig.answers(http) == before
         http.post("/encounters", json=batch[:10]).raise_for_status()
-    return "503 `disk_full` from HTTP and the same message from `load`. With space again, the same answers, unaided"
+    return f"503 `disk_full`, from `/readyz` too. {len(deleted)} of 20 deletes went through, each with its entry"
 
 
 def snapshot_lost(rig):
@@ -117,6 +130,36 @@ def backup_under_writes(rig):
         rig.http.delete(f"/patients/w{later}").raise_for_status()
     assert rig.answers(rig.worker(home=home)) == rig.answers(rig.http)
     return f"The copy held the first {len(copied) // 3} of {written} batches whole, and gave the same answers"
+
+
+def killed_commands(rig):
+    """Each command is killed once it has begun its work."""
+
+    def kill(process, has_begun):
+        wait_for(lambda: has_begun() or process.poll() is not None)
+        process.kill()
+        process.communicate()
+        return process.returncode == -signal.SIGKILL
+
+    def started(command):
+        entries = audit_search.entries(rig.service.store.audit, audit_search.Wanted())
+        return any((entry["action"], entry["outcome"]) == (f"nearcase {command}", "started") for entry in entries)
+
+    killed = kill(rig.command("train"), lambda: started("train"))
+    assert killed
+    if rig.service.database.embedded:
+        with rig.service.store.audit.writing() as connection:  # so that copying takes long enough to be cut short
+            connection.exec_driver_sql("CREATE TABLE ballast AS SELECT zeroblob(100000000)")
+        folder, home = rig.scratch / "backups", rig.scratch / "restored"
+        folder.mkdir()
+        for place, command in [(folder, ("backup", folder / "file")), (home, ("restore", folder / "file"))]:
+            changes = {"home": home} if place == home else {}
+            killed += kill(rig.command(*command, **changes), lambda place=place: list(place.glob(".*/*.db")))
+            wait_for(lambda place=place: not list(place.glob(".*")))
+            assert started("backup")
+            rig.run(*command, **changes)
+        assert rig.answers(rig.worker(home=home)) == rig.answers(rig.http)
+    return f"{killed} killed. Each left its entry and no copy of the records, and its retry worked"
 
 
 def dump_and_restore(rig, postgres):

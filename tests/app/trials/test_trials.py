@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from benchmarks.trials import inputs, kills, machine, outages, switches
+from benchmarks.trials import callers, inputs, kills, machine, outages, switches
 from benchmarks.trials.rig import Rig
 
 embedded = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
@@ -56,6 +56,14 @@ def test_snapshot_lost(rig):
 @embedded
 def test_backup_under_writes(rig):
     assert outages.backup_under_writes(rig)
+
+
+def test_killed_commands(rig):
+    assert outages.killed_commands(rig)
+
+
+def test_bad_callers(rig):
+    assert callers.bad_callers(rig, 10)
 
 
 @on_postgres
