@@ -18,6 +18,7 @@ from ehr.terminology.trees import Concept
 Costs = Iterator[tuple[str, float]]
 ELSEWHERE = 20  # the cost of a code in a system that the store does not use
 _WHOLE_CODE = -5
+_ANALYTE = -1.5  # where no field is given, SBP is a blood pressure before it is a peritonitis
 _CODE_START = 0.5
 _REWORDED = 0.15
 _TRANSLATED = 0.25
@@ -166,9 +167,9 @@ class Choices:
                 found = self._stored.find(words(self._terminology.title(node) or "")).items()
                 yield from ((own, cost + 2 * _REWORDED + place) for own, cost in found if cost < 1)
         elif self.kind == "observations" and (match := analytes.find(typed)):
-            for name, cost in self.by_words(words(match.analyte.title)):
-                if self._terminology.analyte(name) == match.analyte.name:
-                    yield name, cost
+            stored = self._analytes.get(match.analyte.name, ())
+            same = [name for name in stored if self._terminology.analyte(name) == match.analyte.name]
+            yield from ((name, _ANALYTE) for name in same or [match.analyte.name])
 
 
 def _starting(start: str, spellings: list[tuple[str, str]]) -> list[str]:

@@ -83,7 +83,7 @@ class Codebook:
             "title": self.terminology.title(code),
             "label": self.label(code),
             "category": self.terminology.levels(code).category,
-            "count": forms.total() or self._count(code, kinds),
+            "count": self._count(code, kinds) or forms.total(),
         }
         match = analytes.find(self.terminology.standard(code)) if "observations" in kinds else None
         if forms or match:

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.ingest import ingest
+from app.ingest import add
 from app.settings import Settings
 from app.store import concepts
 from ehr.terminology.trees import Concept
@@ -23,7 +23,7 @@ STAYS = [
 def clinic(tmp_path_factory):
     """It has no model, which the codes do not need."""
     with closing(Site(Settings(home=tmp_path_factory.mktemp("codes")))) as site:
-        ingest.store(site.service, [copy_of(stay, f"p{n}") for n, stay in enumerate(STAYS)], TITLES)
+        add.store(site.service, [copy_of(stay, f"p{n}") for n, stay in enumerate(STAYS)], TITLES)
         yield site
 
 
@@ -69,6 +69,7 @@ def test_the_general_code_comes_first_and_then_the_stored_ones(clinic):
         ("SCr", "loinc:2160-0"),
         ("K", "loinc:2823-3"),
         ("Na", "loinc:2951-2"),
+        ("SBP", "loinc:8480-6"),
         ("Hgb", "loinc:718-7"),
         ("frusemide", "drug:furosemide"),
         ("metformin 500", "drug:metformin"),
