@@ -43,7 +43,17 @@ OTHER_TARGETS = {
     "history": {"drug_skill@10": (0.19, 0.27)},
 }
 # These set the scale, or concern facts that the public sets lack, or have a clinical reason that no metric sees.
-FIXED = {"diagnoses", "procedures", "untreated", "how_lately", "age_offset", "sex", "outcome"}
+FIXED = {
+    "diagnoses",
+    "procedures",
+    "untreated",
+    "how_lately",
+    "age_offset",
+    "sex",
+    "outcome",
+    "forecast_growth",
+    "both_categories",
+}
 
 
 class Case:

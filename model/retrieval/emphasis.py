@@ -22,6 +22,7 @@ from model.retrieval.facts import (
 from model.retrieval.score import Forecasts, Numbers, ScoreSettings
 
 _USUAL_TOTAL, _MOST_TOTALS = 250, 3  # the values of about two diagnoses; a longer list soon stops gaining weight
+_USUAL_FACTS = 8
 
 
 class Diagnoses(NamedTuple):
@@ -40,8 +41,15 @@ class Diagnoses(NamedTuple):
         return next((code for code in self.codes if code.keys[-1] != self.codes[0].keys[-1]), None)
 
 
-def fact_shares(facts: Facts, diagnoses: Diagnoses, settings: ScoreSettings) -> tuple[Numbers, list[float]]:
-    """Each fact's share of its part, and each part's total weight before it was shared out."""
+class Shares(NamedTuple):
+    of_facts: Numbers  # each fact's share of its part
+    totals: list[float]  # each part's weight, before it was shared out
+    pair: tuple[int, int]  # the places among the facts of the first two categories, or -1
+    of_pair: float  # the share for having both
+    unseen: float  # the share of the diagnoses' part that lies on codes which training never saw
+
+
+def fact_shares(facts: Facts, diagnoses: Diagnoses, settings: ScoreSettings) -> Shares:
     weights: dict[int, float] = {}
     totals = [0.0] * len(PARTS)
     for key, value in facts.items():
@@ -49,12 +57,18 @@ def fact_shares(facts: Facts, diagnoses: Diagnoses, settings: ScoreSettings) -> 
         weights[key] = weight = _result_weight(value, settings) if part == RESULTS else value
         totals[part] += weight
     scales = totals.copy()
-    if diagnoses.codes:
-        part = diagnoses.codes[0].keys[0] >> HASH_BITS
-        for key, share in _leading_shares(diagnoses, settings):
-            weights[key] += share * totals[part]
-            scales[part] += share * totals[part]
-    return np.array([weight / scales[key >> HASH_BITS] for key, weight in weights.items()]), totals
+    for key, share in _leading_shares(diagnoses, settings) if diagnoses.codes else ():
+        weights[key] += share * totals[DIAGNOSES]
+        scales[DIAGNOSES] += share * totals[DIAGNOSES]
+    pair, of_pair = (-1, -1), 0.0
+    if second := diagnoses.second:
+        keys = list(facts)
+        scales[DIAGNOSES] += settings.both_categories * totals[DIAGNOSES]
+        pair = keys.index(diagnoses.codes[0].keys[-1]), keys.index(second.keys[-1])
+        of_pair = settings.both_categories * totals[DIAGNOSES] / scales[DIAGNOSES]
+    unseen = sum(weights[key] / scales[DIAGNOSES] for key in {key for code in diagnoses.codes for key in code.unseen})
+    of_facts = np.array([weight / scales[key >> HASH_BITS] for key, weight in weights.items()])
+    return Shares(of_facts, totals, pair, of_pair, unseen)
 
 
 def _result_weight(value: int, settings: ScoreSettings) -> float:
@@ -62,7 +76,7 @@ def _result_weight(value: int, settings: ScoreSettings) -> float:
 
 
 def _leading_shares(diagnoses: Diagnoses, settings: ScoreSettings) -> list[tuple[int, float]]:
-    """What the first two diagnoses count for besides their rarity, however long the list after them is."""
+    """What the leading diagnosis counts for besides its rarity, however long the list after it is."""
     leading = diagnoses.codes[0]
     shares = [
         (leading.keys[0], settings.leading_code if diagnoses.ranked else settings.rarest_code),
@@ -70,32 +84,38 @@ def _leading_shares(diagnoses: Diagnoses, settings: ScoreSettings) -> list[tuple
     ]
     if diagnoses.ranked:
         shares.append((leading.as_principal, settings.same_reason))
-    if second := diagnoses.second:
-        shares.append((second.keys[-1], settings.second_category))
     return shares
 
 
 def part_weights(
     encounter: Encounter,
     history: History | None,
-    totals: Sequence[float],
+    shares: Shares,
     forecasts: Forecasts,
     settings: ScoreSettings,
 ) -> dict[str, float]:
     """A part of which the query says nothing is absent."""
+    totals = shares.totals
     weights = {part: float(getattr(settings, part)) for part, total in zip(PARTS, totals, strict=True) if total}
     if "diagnoses" in weights:
-        weights["diagnoses"] *= min(totals[DIAGNOSES] / _USUAL_TOTAL, _MOST_TOTALS) ** settings.diagnoses_growth
+        # Few patients can match a code that training never saw, so it adds to the weight and takes none from the rest.
+        rarity = min(totals[DIAGNOSES] / _USUAL_TOTAL, _MOST_TOTALS) ** settings.diagnoses_growth
+        weights["diagnoses"] *= rarity / max(1 - shares.unseen, 0.5)
     if "results" in weights:
         weights["results"] *= totals[RESULTS] ** settings.results_growth
     if "age" in encounter:
         weights["age"] = settings.age * (settings.child if encounter["age"] < CHILD else 1)
     if history is not None:
         weights["history"] = settings.history
+    # A forecast from a few facts only repeats them, so it weighs less.
+    stated = sum(len(encounter.get(field, ())) for field in ("diagnoses", "procedures", "observations"))
+    informed = min((1 + stated) / _USUAL_FACTS, 1) ** settings.forecast_growth
     if forecasts.labels:
-        weights["treatment"] = settings.treatment * (settings.with_history if history and history.encounters else 1)
+        weights["treatment"] = settings.treatment * (
+            settings.with_history if history and history.encounters else informed
+        )
     if forecasts.outcomes:
-        weights["outcome"] = settings.outcome * (1 if forecasts.labels else settings.untreated)
+        weights["outcome"] = settings.outcome * informed * (1 if forecasts.labels else settings.untreated)
     return weights
 
 

@@ -46,6 +46,7 @@ class CodeFacts(NamedTuple):
 
     facts: Facts
     keys: tuple[int, ...]
+    unseen: tuple[int, ...]  # those of the keys that training never saw
     as_principal: int  # the key of having come for its category
     rarity: float
     category_rarity: float
@@ -136,7 +137,8 @@ class FactReader:
         rarities = {node: self.rarity(token(field, node)) for node in weights}
         own = {key(part, node): _weight(weight * rarities[node]) for node, weight in weights.items()}
         principal = key(part, token("principal", levels.category))
-        return CodeFacts(own, keys, principal, rarities[line[0]], rarities[levels.category])
+        unseen = tuple(key(part, node) for node in weights if token(field, node) not in self.features.shares)
+        return CodeFacts(own, keys, unseen, principal, rarities[line[0]], rarities[levels.category])
 
     def _observation(self, name: str, value: Value, unit: str) -> tuple[Facts, list[int]]:
         reading = self.features.read(name, value, unit)

@@ -20,7 +20,7 @@ from model.retrieval.earlier import HistoryFeatures
 from model.retrieval.emphasis import Diagnoses, fact_shares, part_weights, reweighted
 from model.retrieval.facts import PARTS, FactReader, Facts, FactSettings
 from model.retrieval.labels import labeller
-from model.retrieval.score import SIMILARITY, Bytes, Numbers, compare
+from model.retrieval.score import ASKED, SIMILARITY, Bytes, Fields, Numbers, compare
 from model.training import Epoch
 
 _CHUNK = 1_024
@@ -63,7 +63,7 @@ class Emphasis(NamedTuple):
     vector: Bytes
     shares: Numbers
     weights: dict[str, float]
-    weights_in_order: Numbers
+    asked: Fields
 
 
 class Query(NamedTuple):
@@ -136,16 +136,17 @@ class Retriever:
         encounter, history, settings = query.encounter, query.history or NO_HISTORY, self.network.score
         earlier = self.reader.read_history(history) if history.encounters else {}
         packed = np.frombuffer(vector.pack(encounter, history, query.facts, earlier, forecast), np.uint8)
-        shares, totals = fact_shares(query.facts | earlier, query.diagnoses, settings)
-        weights = reweighted(part_weights(encounter, query.history, totals, self.network.forecasts, settings), factors)
-        in_order = np.array([*(weights.get(part, 0.0) for part in PARTS), query.history is not None])
-        return query._replace(emphasis=Emphasis(packed, shares, weights, in_order))
+        shares = fact_shares(query.facts | earlier, query.diagnoses, settings)
+        weights = reweighted(part_weights(encounter, query.history, shares, self.network.forecasts, settings), factors)
+        in_order = [weights.get(part, 0.0) for part in PARTS]
+        asked = np.array([(in_order, query.history is not None, shares.pair, shares.of_pair)], ASKED)
+        return query._replace(emphasis=Emphasis(packed, shares.of_facts, weights, asked))
 
     def scores(self, query: Query, vectors: Bytes, starts: NDArray[np.int64], distances: NDArray[np.int64]) -> Numbers:
         """For each stored vector, the parts and then the similarity. GDHN's is 1 less the share of bits that differ."""
         if query.emphasis and isinstance(self.network, DefaultModel):
-            own, shares, _, weights = query.emphasis
-            return compare(own, shares, weights, self.network.record, vectors, starts)
+            own, shares, _, asked = query.emphasis
+            return compare(own, shares, asked, self.network.record, vectors, starts)
         scores = np.zeros((len(distances), SIMILARITY + 1))
         scores[:, SIMILARITY] = 1 - distances / self.bits
         return scores

@@ -34,6 +34,7 @@ SIMILARITY = len(PARTS)  # the column after the parts
 
 Bytes = NDArray[np.uint8]
 Numbers = NDArray[np.float64]
+Fields = NDArray[np.void]  # one item, with named fields
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -44,26 +45,27 @@ class ScoreSettings:
     # The weight of each part, before the query's own facts scale it.
     diagnoses: float = 5.0
     procedures: float = 1.0
-    age: float = 2.4
+    age: float = 2.5
     sex: float = 0.08
-    results: float = 1.55
-    findings: float = 0.48
+    results: float = 1.65
+    findings: float = 0.77
     history: float = 0.31
     treatment: float = 3.7
     outcome: float = 0.4
     child: float = 2.0  # a child's age weighs this many times as much
-    with_history: float = 0.58  # times the treatment's, since forecasts from a history lie further apart
+    with_history: float = 0.64  # times the treatment's, since forecasts from a history lie further apart
     untreated: float = 6.0  # times the outcome's, where the model has no treatment to forecast
     diagnoses_growth: float = 0.32  # the diagnoses' weight grows as this power of their total rarity
+    forecast_growth: float = 0.5  # the forecasts' as this power of the number of facts, up to the usual number
     results_growth: float = 0.48  # the results' weight grows as this power of how unusual they are together
     # How the diagnoses' part is shared out. Each is set against 1 for having all the query's diagnoses.
     leading_code: float = 0.4
     rarest_code: float = 0.8  # in place of the leading code's, where there are no ranks
     leading_category: float = 0.26
     same_reason: float = 0.13
-    second_category: float = 0.1
+    both_categories: float = 0.3  # for having those of the first two diagnoses together
     extra_codes: float = 0.05  # for having no other diagnoses, or no other procedures
-    extra_findings: float = 0.5
+    extra_findings: float = 0.8
     extra_history: float = 0.8
     how_often: float = 0.4
     how_lately: float = 0.2
@@ -88,7 +90,11 @@ class Forecasts(NamedTuple):
     outcome_spread: float = 1.0
 
 
-def as_record(settings: ScoreSettings, forecasts: Forecasts) -> NDArray[np.void]:
+# What `compare` needs of a query besides its vector. `pair` has the places among its facts of its first two categories.
+ASKED = np.dtype([("weights", float, len(PARTS)), ("knows_history", bool), ("pair", int, 2), ("pair_share", float)])
+
+
+def as_record(settings: ScoreSettings, forecasts: Forecasts) -> Fields:
     """Both as one NumPy record, whose fields compiled code can read by name."""
     names = [*(field.name for field in fields(settings)), *forecasts._fields]
     return np.array([(*astuple(settings), *forecasts)], [(name, float) for name in names])
@@ -162,14 +168,14 @@ def hash_table(keys: NDArray[np.uint32]) -> NDArray[np.int32]:
 
 @compiled
 def compare(
-    query: Bytes, shares: Numbers, weights: Numbers, record: NDArray[np.void], vectors: Bytes, starts: NDArray[np.int64]
+    query: Bytes, shares: Numbers, asked: Fields, record: Fields, vectors: Bytes, starts: NDArray[np.int64]
 ) -> Numbers:
     """For each of the vectors at `starts`, the parts and then the similarity.
 
-    `shares` says how much of its part each of the query's facts makes up. `weights` has the parts' weights, and one
-    more number, which is 1 if the query's history is known.
+    `shares` says how much of its part each of the query's facts makes up. `record` is what `as_record` gives.
     """
-    settings, knows_history = record[0], weights[SIMILARITY] > 0
+    settings, weights, knows_history = record[0], asked[0].weights, asked[0].knows_history
+    leading, second = asked[0].pair[0], asked[0].pair[1]
     labels, outcomes = int(settings.labels), int(settings.outcomes)
     header, age = query.view(np.uint16), query.view(np.float32)[AGE_AT // 4]
     keys, values = query.view(np.uint32)[KEYS_AT // 4 :], query[KEYS_AT + 4 * len(shares) :]
@@ -191,6 +197,7 @@ def compare(
         their_keys, their_values = (start + KEYS_AT) // 4, start + KEYS_AT + 4 * (own + earlier)
         for part in range(len(PARTS)):
             had[part] = shared[part] = total[part] = 0
+        of_the_pair = 0
         for place in range(own + earlier * knows_history):
             key, theirs = words[np.uintp(their_keys + place)], vectors[np.uintp(their_values + place)]
             part, fact = key >> HASH_BITS, table[slot_of(key, table, keys)]
@@ -202,6 +209,8 @@ def compare(
             elif fact >= 0:  # the two values differ only in a history, where they also say how lately
                 had[part] += shares[fact] * (theirs / values[fact] if theirs < values[fact] else 1.0)
                 shared[part] += min(theirs, values[fact])
+                of_the_pair += fact in (leading, second)
+        had[DIAGNOSES] += asked[0].pair_share * (of_the_pair == 2)
 
         for part, extra in ((DIAGNOSES, settings.extra_codes), (PROCEDURES, settings.extra_codes)):
             scores[row, part] = set_part(had[part], shared[part], total[part], extra)

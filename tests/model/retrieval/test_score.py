@@ -102,7 +102,11 @@ def plain_parts(retriever, asked, candidate, knows_history):
             (first.keys[-1], settings.leading_category),
         ]
         bonuses += [(first.as_principal, settings.same_reason)] * ranked
-        bonuses += [(code.keys[-1], settings.second_category) for code in rest if code.keys[-1] != first.keys[-1]][:1]
+        others = [code.keys[-1] for code in rest if code.keys[-1] != first.keys[-1]]
+        # Having the second category counts only together with the first.
+        bonuses += [
+            (key if first.keys[-1] in theirs["diagnoses"] else None, settings.both_categories) for key in others[:1]
+        ]
         parts["diagnoses"] = overlap("diagnoses", settings.extra_codes, bonuses)
     for part, extra in (("procedures", settings.extra_codes), ("findings", settings.extra_findings), ("sex", 0)):
         if mine[part]:
