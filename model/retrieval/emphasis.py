@@ -11,9 +11,11 @@ from ehr.history import History
 from model.retrieval.facts import (
     CHILD,
     DIAGNOSES,
+    FINDINGS,
     HASH_BITS,
     MEDIAN,
     PARTS,
+    PROCEDURES,
     RESULTS,
     STEPS_PER_DEVIATION,
     CodeFacts,
@@ -22,7 +24,7 @@ from model.retrieval.facts import (
 from model.retrieval.score import Forecasts, Numbers, ScoreSettings
 
 _USUAL_TOTAL, _MOST_TOTALS = 250, 3  # the values of about two diagnoses; a longer list soon stops gaining weight
-_USUAL_FACTS = 8
+_USUAL_FACTS, _COUNTED = 8, (PROCEDURES, RESULTS, FINDINGS)
 
 
 class Diagnoses(NamedTuple):
@@ -46,6 +48,7 @@ class Shares(NamedTuple):
     totals: list[float]  # each part's weight, before it was shared out
     pair: tuple[int, int]  # the places among the facts of the first two categories, or -1
     of_pair: float  # the share for having both
+    stated: int  # the number of diagnoses, results and findings, and of the procedures' nodes
     unseen: float  # the share of the diagnoses' part that lies on codes which training never saw
 
 
@@ -68,7 +71,8 @@ def fact_shares(facts: Facts, diagnoses: Diagnoses, settings: ScoreSettings) -> 
         of_pair = settings.both_categories * totals[DIAGNOSES] / scales[DIAGNOSES]
     unseen = sum(weights[key] / scales[DIAGNOSES] for key in {key for code in diagnoses.codes for key in code.unseen})
     of_facts = np.array([weight / scales[key >> HASH_BITS] for key, weight in weights.items()])
-    return Shares(of_facts, totals, pair, of_pair, unseen)
+    stated = len({code.keys[0] for code in diagnoses.codes}) + sum(key >> HASH_BITS in _COUNTED for key in facts)
+    return Shares(of_facts, totals, pair, of_pair, stated, unseen)
 
 
 def _result_weight(value: int, settings: ScoreSettings) -> float:
@@ -108,8 +112,7 @@ def part_weights(
     if history is not None:
         weights["history"] = settings.history
     # A forecast from a few facts only repeats them, so it weighs less.
-    stated = sum(len(encounter.get(field, ())) for field in ("diagnoses", "procedures", "observations"))
-    informed = min((1 + stated) / _USUAL_FACTS, 1) ** settings.forecast_growth
+    informed = min((1 + shares.stated) / _USUAL_FACTS, 1) ** settings.forecast_growth
     if forecasts.labels:
         weights["treatment"] = settings.treatment * (
             settings.with_history if history and history.encounters else informed
