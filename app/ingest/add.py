@@ -53,19 +53,22 @@ def feed(
 ) -> int:
     """Adds a Bundle's facts to a source, and gives the number of encounters that it holds or has changed.
 
-    A Bundle is about some patients only, so it moves the source's as-of day only where it states one.
+    Unless `name` says otherwise, that is the store's one FHIR source. A Bundle is about some patients only,
+    so it moves the source's as-of day only where it states one.
     """
     prefix, summary = reading.options.id_prefix, reading.summary
 
     def write(update: Update) -> int:
         update.leave_out, update.refuse = summary.leave_out, lambda _: _refuse("bundle")
-        fallback = Source(name or default_name("fhir", prefix), prefix)
-        source = update.draft.sources.setdefault(fallback.name, fallback)
+        known = update.draft.sources
+        feeds = [it.name for it in known.values() if (it.format, it.id_prefix) == ("fhir", prefix)]
+        new = Source(name or (feeds[0] if len(feeds) == 1 else default_name("fhir", prefix)), prefix, format="fhir")
+        source = known.setdefault(new.name, new)
         source.state_as_of(reading.options.as_of)
         with open_filing(update, source, posted=update.since + 1) as filing:
             for unit in units:
                 filing.add(unit)
-                if source is fallback:
+                if source is new:
                     source.note(unit, dates=False)
             Feed(update, source, filing, reading).run()
         stored = update.tally()

@@ -50,7 +50,9 @@ class _Load:
         if format not in self.by_format:
             read = self.reading.options
             name = self.options.source or default_name(format, read.id_prefix)
-            source = self.update.draft.sources.setdefault(name, Source(name, read.id_prefix, read.window_hours))
+            source = self.update.draft.sources.setdefault(
+                name, Source(name, read.id_prefix, read.window_hours, format=format)
+            )
             if format and source.id_prefix != read.id_prefix:
                 detail = f"The source {name!r} has the id prefix {source.id_prefix!r}. Give that, or another source"
                 raise NearcaseError("invalid_input", detail)

@@ -1,6 +1,7 @@
 """A patient's facts, with their references followed and each placed in its visit."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,14 +34,24 @@ class Event(NamedTuple):
     offset: float | None = None
 
 
-def _meant(fact: Fact, find: Definitions, depth: int = 0) -> list[Fact]:
-    """The facts that give this one its codes."""
-    if fact.ref and depth < _DEEPEST and (unit := find(fact.ref)):
-        parts = [part for part in unit.items[:_MOST_INGREDIENTS] if isinstance(part, Fact) and part.field == fact.field]
-        found = [meant for part in parts for meant in _meant(part, find, depth + 1)][:_MOST_INGREDIENTS]
-        if found or fact.field != "medications":  # a condition that was retracted stays so, whatever its display said
+def _meanings(find: Definitions) -> Callable[[Fact], list[Fact]]:
+    """A function from a fact to those that give it its codes."""
+
+    @cache
+    def referred_to(ref: str, field: Field, depth: int) -> list[Fact] | None:
+        if depth == _DEEPEST or not (unit := find(ref)):
+            return None
+        parts = (part for part in unit.items[:_MOST_INGREDIENTS] if isinstance(part, Fact) and part.field == field)
+        return [it for part in parts for it in meant(part, depth + 1)][:_MOST_INGREDIENTS]
+
+    def meant(fact: Fact, depth: int = 0) -> list[Fact]:
+        found = referred_to(fact.ref, fact.field, depth) if fact.ref else None
+        # A condition that was retracted stays so, whatever its display said.
+        if found or (found is not None and fact.field != "medications"):
             return found
-    return [fact] if fact.code else []
+        return [fact] if fact.code else []
+
+    return meant
 
 
 def resolved(
@@ -51,13 +62,14 @@ def resolved(
     referring = [item for unit in units for item in unit.items if type(item) is Fact and item.ref]
     own = {name: unit for unit in units for name in unit.aliases} | {u.key: u for u in units} if referring else {}
     listed = {own[fact.ref].key for fact in referring if fact.ref in own and fact.visit and fact.role != "reason"}
+    meanings_of = _meanings(lambda name: own.get(name) or definitions(name))
     for unit in units:
         for place, fact in enumerate(unit.items):
             if type(fact) is not Fact or (unit.key in listed and not fact.visit and fact.role in ("event", "unfiled")):
                 continue
             if fact.role == "unfiled":
                 fact = fact._replace(role="problem")
-            meanings = _meant(fact, lambda name: own.get(name) or definitions(name))
+            meanings = meanings_of(fact)
             if not meanings and fact.ref:
                 known = fact.field == "medications" and (own.get(fact.ref) or definitions(fact.ref))
                 absent = f"{NOUNS[fact.field]} that refer to something absent or retracted"

@@ -77,6 +77,7 @@ class Filing:
         self.earlier, self.since, self.posted = earlier or Earlier(), since, posted
         self.left_out: Counter[str] = Counter()
         self.definition: Callable[[str], Unit | None] = lru_cache(1 << 14)(self._definition)
+        self._names_in = lru_cache(1 << 10)(self._read_names)
         self._terms = Terms()
         self._held = ExitStack()
         self._movable: Groups[Unit] = self._held.enter_context(Groups())
@@ -219,8 +220,10 @@ class Filing:
     def _holder(self, name: str) -> str | None:
         if owners := self._names.get(name):
             return min(owners)
-        charts = filter(None, (self._chart(owner) for _, owner in self.earlier.holders([name])))
-        return min((chart.owner for chart, _ in charts if name in chart.names()), default=None)
+        return min((owner for _, owner in self.earlier.holders([name]) if name in self._names_in(owner)), default=None)
+
+    def _read_names(self, owner: str) -> set[str]:
+        return filed.chart.names() if (filed := self._chart(owner)) else set()
 
     def _definition(self, name: str) -> Unit | None:
         filed = self._chart(UNIT + name)

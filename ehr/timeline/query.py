@@ -11,11 +11,20 @@ from ehr.timeline.chart import PATIENT, Chart
 from ehr.timeline.events import Event
 from ehr.timeline.facts import Person, Unit, Visit
 from ehr.timeline.filing import Filing
-from ehr.timeline.records import Timeline, about, count_passed, encounter_at, facts_of, timeline_of
+from ehr.timeline.records import Timeline, about, check_size, count_passed, encounter_at, facts_of, timeline_of
 from ehr.timeline.rows import NO_TIME
-from ehr.timeline.times import DAY, clock, last_moment
+from ehr.timeline.times import DAY, clock, day_of, last_moment
+from ehr.timeline.visits import ONGOING_DAYS
 
 RECENT_DAYS = 180
+_EMERGENCY_DAYS = 3
+_MOST_TESTS = 300_000
+
+
+def _was_left_open(visit: Visit, last_start: str) -> bool:
+    """An EHR may never close a visit, which a much later one shows to be over."""
+    days = ONGOING_DAYS if visit.kind == "inpatient" else _EMERGENCY_DAYS
+    return bool(visit.start) and (day_of(last_start) - day_of(visit.start or last_start)).days > days
 
 
 def _present_visit(timeline: Timeline, encounter_id: str | None) -> int | None:
@@ -27,8 +36,11 @@ def _present_visit(timeline: Timeline, encounter_id: str | None) -> int | None:
     numbers = sorted(range(len(visits.listed)), key=lambda number: visits.listed[number].start is not None)
     acute = [number for number in numbers if visits.listed[number].kind in ("inpatient", "emergency")]
     for number in reversed(acute):
-        if visits.listed[number].ongoing and not any(visits.listed[n].kind == "inpatient" for n in acute if n > number):
+        visit = visits.listed[number]
+        if visit.ongoing and not _was_left_open(visit, visits.last_start):
             return number
+        if visit.kind == "inpatient":
+            break
     clinical = [n for n in numbers if any(e.field in ("diagnoses", "observations") for e in timeline.own[n])]
     return max([*clinical[-1:], *acute[-1:]] or numbers[-1:], key=numbers.index, default=None)
 
@@ -103,6 +115,7 @@ def history(
         referred = {name[1:] for chart in charts for name in chart.needs()}
         charts = [c for c in charts if not c.is_definition or _is_stray(c, referred)]
         timeline = timeline_of(charts, filing.definition, reading.options.window_hours, reading.summary.leave_out)
+    check_size(timeline, _MOST_TESTS)
     listed, present = timeline.visits.listed, _present_visit(timeline, encounter_id)
     undated = [n for n, visit in enumerate(listed) if not visit.start and n != present]
     earlier = undated + [n for n in range(present or 0) if listed[n].start]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 from ehr.encounter import MAX_FACTS, Record, to_record
+from ehr.errors import NearcaseError
 from ehr.timeline.chart import Chart
 from ehr.timeline.diagnoses import with_systems
 from ehr.timeline.events import NOUNS, STANDING, UNREAD, WINDOWED, Definitions, Event, unit_events
@@ -40,6 +41,26 @@ def _closes(visit: Visit, visits: Visits, hours: float | None) -> int:
     return min(NO_TIME, (start if start % DAY else start + DAY) + math.ceil(hours * 3600))
 
 
+def _distinct(standing: Iterable[Event]) -> list[Event]:
+    """A prescription may be renewed every month. Its two earliest visits are enough to say where else it holds."""
+    kept: dict[object, list[Event]] = {}
+    for event in sorted(standing, key=lambda event: (event.time, event.visit, event.order)):
+        repeats = event.field != "observations" and event.time != NO_TIME
+        same = kept.setdefault(
+            (event.field, event.code, event.role, event.until, event.visit < 0) if repeats else id(event), []
+        )
+        if len(same) < 2 and all(other.visit != event.visit for other in same):
+            same.append(event)
+    return [event for same in kept.values() for event in same]
+
+
+def check_size(timeline: Timeline, most: int) -> None:
+    """Each problem and each drug at home is tested at each visit."""
+    if len(timeline.visits.listed) * len(timeline.standing) > most:
+        detail = f"A patient's encounters, times their problems and standing drugs, may be at most {most:,}"
+        raise NearcaseError("invalid_input", detail)
+
+
 def timeline_of(
     charts: Sequence[Chart], definitions: Definitions, hours: float | None, leave_out: LeaveOut
 ) -> Timeline:
@@ -50,7 +71,7 @@ def timeline_of(
         closes = [_closes(visit, visits, hours) for visit in visits.listed]
         picked = row_events(joined(rows), visits, closes, timeline.passed, alone=not events)
         events, timeline.ready = events + picked.events, picked.ready
-    timeline.standing = [event for event in events if event.role in STANDING]
+    timeline.standing = _distinct(event for event in events if event.role in STANDING)
     for event in events:
         (timeline.own[event.visit] if event.visit >= 0 else timeline.loose).append(event)
     return timeline
@@ -146,10 +167,6 @@ def _from_start(outcomes: dict[str, Any], start: str | None, leave_out: LeaveOut
             leave_out("dated outcomes that do not follow their encounter's start", 1)
 
 
-def _has_later_visit(timeline: Timeline, visit: Visit) -> bool:
-    return any((other.start or "") > (visit.end or "") for other in timeline.visits.listed)
-
-
 def about(timeline: Timeline, visit: Visit) -> dict[str, Any]:
     """A visit's fields besides its facts. Its dated outcomes are only named here, and `with_outcomes` fills them in."""
     person = timeline.visits.person
@@ -158,8 +175,7 @@ def about(timeline: Timeline, visit: Visit) -> dict[str, Any]:
         age = age_on(day_of(visit.start), day_of(person.birth))
         fields["age"] = age if 0 <= age <= 150 else HIDDEN_AGE if 290 <= age <= 320 else None
         timeline.leave_out("ages that are impossible", fields["age"] is None)
-    fatal = [it.end for it in timeline.visits.listed if it.died and it.end]
-    fields["death"] = person.death if isinstance(person.death, str) else next(iter(fatal), None)
+    fields["death"] = person.death if isinstance(person.death, str) else timeline.visits.fatal_end
     fields["followed_until"] = person.followed_until if person.death is not None else None
     fields = merged_fields((fields, person.fields, visit.fields))
     if "outcomes" in fields:
@@ -170,7 +186,7 @@ def about(timeline: Timeline, visit: Visit) -> dict[str, Any]:
     if visit.start and visit.end:
         names = [DIED] * (visit.died is not None or person.death is not None) + [LENGTH, READMITTED]
         outcomes = {DIED: True} if visit.died else {}
-        if person.death is True and not fatal and not _has_later_visit(timeline, visit):
+        if person.death is True and not timeline.visits.fatal_end and timeline.visits.last_start <= visit.end:
             names = [DIED] * (visit.died is not None) + [LENGTH]  # they may have died in the stay, or soon after it
         fields["derived"] = [name for name in names if name not in given] or None
     elif visit.duration is not None:
@@ -192,11 +208,11 @@ def count_passed(timeline: Timeline) -> None:
             timeline.leave_out(causes[why].format(NOUNS[field]), count)
 
 
-def encounter_at(timeline: Timeline, number: int, used: set[int]) -> dict[str, Any]:
-    """One visit's fields, not yet validated. `used` hears of the standing events that hold at it."""
+def encounter_at(timeline: Timeline, number: int, used: set[str]) -> dict[str, Any]:
+    """One visit's fields, not yet validated. `used` hears of the codes that hold at it."""
     visit = timeline.visits.listed[number]
     holding = list(_holding(timeline, visit, number))
-    used.update(map(id, holding))
+    used.update(event.code for event in holding)
     return about(timeline, visit) | facts_of(timeline, visit, timeline.own[number], holding)
 
 
@@ -214,11 +230,11 @@ def with_ready(record: Record, timeline: Timeline, number: int) -> Record:
 
 def records_of(timeline: Timeline, patient_id: str, id_prefix: str) -> Iterator[tuple[dict[str, Any], str]]:
     """The patient's records, oldest first and not yet validated, each with the place where this load read it."""
-    used: set[int] = set()
+    used: set[str] = set()
     for number, visit in enumerate(timeline.visits.listed):
         ids = {"patient_id": id_prefix + patient_id, "encounter_id": id_prefix + visit.id}
         yield ids | encounter_at(timeline, number, used), timeline.visits.places[visit.id]
     for event in timeline.loose:
-        if id(event) not in used:
+        if not (event.role in STANDING and event.code in used):
             timeline.passed["unread" if event.visit == UNREAD else "nowhere", event.field] += 1
     count_passed(timeline)

@@ -11,11 +11,13 @@ from ehr.timeline.as_of import Coverage
 from ehr.timeline.chart import Chart
 from ehr.timeline.events import Definitions
 from ehr.timeline.facts import Person, Unit, Visit
-from ehr.timeline.records import records_of, timeline_of, with_ready
+from ehr.timeline.records import check_size, records_of, timeline_of, with_ready
 from ehr.timeline.times import day_of
 from ehr.timeline.visits import LeaveOut
 
 DEFAULT_WINDOW = 24
+_MOST_TESTS = 5_000_000
+_EARLIER = "An encounter of an earlier load"
 Reject = Callable[[NearcaseError, str], None]
 
 
@@ -30,12 +32,20 @@ class Source:
     window_hours: float | None = DEFAULT_WINDOW  # None is the whole stay
     has_deaths: bool = False  # whether any export has listed deaths, so that a patient with none is known to be alive
     coverage: Coverage = field(default_factory=Coverage)
+    format: str = ""  # of its first export
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "Source":
         stated, *starts = fields["coverage"]
         coverage = Coverage(stated, *({(day, number) for day, number in some} for some in starts))
-        return cls(fields["name"], fields["id_prefix"], fields["window_hours"], fields["has_deaths"], coverage)
+        return cls(
+            fields["name"],
+            fields["id_prefix"],
+            fields["window_hours"],
+            fields["has_deaths"],
+            coverage,
+            fields["format"],
+        )
 
     def to_json(self) -> dict[str, Any]:
         self.coverage.trim()
@@ -69,19 +79,24 @@ class Source:
         timeline = timeline_of(charts, definitions, self.window_hours, leave_out)
         if not timeline.visits.listed:
             leave_out("patients with no encounter", 1)
+        try:
+            check_size(timeline, _MOST_TESTS)
+        except NearcaseError as error:
+            reject(error, max(timeline.visits.places.values()) or _EARLIER)
+            return
         if self.has_deaths and timeline.visits.person.death is None:
             timeline.visits.person = timeline.visits.person._replace(death=False)
         for number, (fields, place) in enumerate(records_of(timeline, patient_id, self.id_prefix)):
             try:
                 yield with_ready(to_record(fields), timeline, number), place
             except NearcaseError as error:
-                reject(error, place or "An encounter of an earlier load")
+                reject(error, place or _EARLIER)
 
 
 def count_waiting(chart: Chart, leave_out: LeaveOut) -> None:
     """Counts what a chart with no patient holds. It is kept, since a later load may name the patient."""
     if not chart.is_definition:
         visits = {visit.id for visit in chart.items(Visit)}
-        leave_out("encounters whose patient is unknown or deleted", len(visits))
+        leave_out("encounters whose patient is unknown or deleted (see --identifier-system)", len(visits))
         others = sum(bool(unit.items) for unit in chart.units.values()) - len(visits)
         leave_out("rows of an encounter or a patient that was not read", max(0, others))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,8 @@ from ehr.timeline.times import DAY, clock, day_of, is_placeholder, last_moment, 
 LeaveOut = Callable[[str, int], None]
 NOWHERE = -1
 _UNIX_EPOCH = ("1970-01-01", "1970-01-01T00:00:00", "1970-01-01T00:00:00Z", "1970-01-01T00:00:00+00:00")
-_ONGOING_DAYS = 90  # how long a visit that is still in progress takes the facts that name no visit
+ONGOING_DAYS = 90  # how long a stay that is said to be in progress is believed to be
+_DEEPEST = 20  # parts within parts
 
 
 def uncounted(cause: str, count: int) -> None:
@@ -37,6 +39,8 @@ def _person(charts: Sequence[Chart], starts: Sequence[str], last_admitted: str, 
     """A patient who was merged into another adds only what the other lacks."""
     people = [person for chart in charts for person in chart.items(Person)]
     first_seen, last_seen = (starts[0][:10], starts[-1][:10]) if starts else ("", "")
+    if not people and any(unit.movable for chart in charts for unit in chart.units.values()):
+        leave_out("ages and sexes of patients whose own resource has not come", 1)
     agreed = {}
     for name, noun in (("sex", "sexes"), ("birth", "dates of birth")):
         said = [(person.merged_into, value) for person in people if (value := getattr(person, name))]
@@ -49,9 +53,10 @@ def _person(charts: Sequence[Chart], starts: Sequence[str], last_admitted: str, 
     deaths = sorted(death for death in dated if not is_placeholder(death))
     leave_out("placeholder dates of death", len(dated) - len(deaths))
     leave_out("further dates of one patient's death", max(0, len({death[:10] for death in deaths}) - 1))
-    # Nobody is admitted after their death. A day's grace covers time zones.
-    possible = [it for it in deaths if not last_admitted or (day_of(last_admitted) - day_of(it)).days <= 1]
-    leave_out("deaths that are dated before a later admission", bool(deaths and not possible))
+    # Nobody is admitted or first seen after their death. A day's grace covers time zones.
+    alive = max(last_admitted, first_seen, (agreed["birth"] or "")[:10])
+    possible = [it for it in deaths if not alive or (day_of(alive) - day_of(it)).days <= 1]
+    leave_out("deaths that are dated before the birth, the first visit or an admission", bool(deaths and not possible))
     stated = [person.death for person in people if person.death is not None]
     death = possible[0] if possible else (True in stated or len(dated) > len(deaths)) if stated else None
     followed = [until for it in people if (until := it.followed_until) and not is_placeholder(until)]
@@ -99,7 +104,7 @@ def _wholes(visits: dict[str, Visit], names: dict[str, str], zone: timedelta) ->
     wholes = {}
     for key in visits:
         whole, seen = key, {key}
-        while whole in parents and parents[whole] not in seen:
+        while whole in parents and parents[whole] not in seen and len(seen) <= _DEEPEST:
             seen.add(whole := parents[whole])
         wholes[key] = key if whole in parents else whole  # visits that are parts of each other stay apart
     return wholes
@@ -112,6 +117,15 @@ class Visits:
     listed: list[Visit]  # oldest first, and then those with no date, as they came
     numbers: dict[str, int]  # from every name of a visit, and of its parts, to its place in `listed`
     places: dict[str, str]  # where each visit was read
+
+    @cached_property
+    def fatal_end(self) -> str | None:
+        """The end of the visit in which the patient died."""
+        return next((visit.end for visit in self.listed if visit.died and visit.end), None)
+
+    @cached_property
+    def last_start(self) -> str:
+        return max((visit.start or "" for visit in self.listed), default="")
 
     def is_part(self, name: str | None) -> bool:
         """A part of a stay may have a principal diagnosis of its own, which is not the stay's."""
@@ -126,7 +140,7 @@ class Visits:
         for visit in self.listed:
             if visit.start:
                 start = clock(visit.start, self.zone)
-                open_until = start + DAY * (_ONGOING_DAYS if visit.ongoing and visit.kind == "inpatient" else 1) - 1
+                open_until = start + DAY * (ONGOING_DAYS if visit.ongoing and visit.kind == "inpatient" else 1) - 1
                 spans.append((start, last_moment(max(start, clock(visit.end, self.zone))) if visit.end else open_until))
         if not spans or not len(times):
             return np.full(len(times), NOWHERE)
@@ -154,6 +168,8 @@ def visits_of(charts: Sequence[Chart], leave_out: LeaveOut) -> Visits:
     zone = next((zone for zone in map(zone_of, reversed(starts)) if zone is not None), timedelta())
     names = {alias: key for key in sorted(visits) for alias in visits[key].aliases} | {key: key for key in visits}
     wholes = _wholes(visits, names, zone)
+    unknown = sum(visit.part_of is not None and visit.part_of not in names for visit in visits.values())
+    leave_out("links from an encounter to one that it is part of, which has not come", unknown)
     for key, whole in wholes.items():
         if key != whole:
             leave_out("encounters that are part of another, which gets their facts", 1)

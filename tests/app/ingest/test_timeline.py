@@ -171,6 +171,16 @@ def test_a_merge_moves_the_encounters_of_an_earlier_night(empty):
     assert get(empty, "a")["outcomes"]["readmitted_30d"] is True
 
 
+@on_sqlite
+def test_a_bundle_continues_the_named_feed_and_states_its_as_of_day(empty):
+    empty.feed(FIRST, options=LoadOptions("ehr"))
+    resource = {"resourceType": "Patient", "id": "p", "gender": "male"}
+    bundle = {"resourceType": "Bundle", "entry": [{"resource": resource}]}
+    assert empty.http.post("/encounters?as_of=2024-06-01", json=bundle).json()["stored"] == 1
+    assert (get(empty, "a")["sex"], get(empty, "a")["outcomes"]["readmitted_30d"]) == ("male", False)
+    assert empty.http.post("/encounters?as_of=2999-01-01", json=bundle).status_code == 422
+
+
 def test_another_source_cannot_take_an_encounter_id(empty):
     empty.feed(FIRST)
     with pytest.raises(NearcaseError, match=r"Encounter/a: .* another patient"):

@@ -3,6 +3,7 @@ from datetime import date, datetime, timedelta
 import polars as pl
 import pytest
 
+from ehr.errors import NearcaseError
 from ehr.readers import source
 from ehr.readers.reading import Reading, ReadOptions, Summary
 from ehr.terminology.trees import Terminology
@@ -168,6 +169,23 @@ def test_no_single_date_moves_the_as_of_day():
     assert as_of([date(2150, 1, 1), date(2188, 1, 1)]) == SHIFTED
 
 
+def asked(*units):
+    return query.history(units, Reading(ReadOptions(), Summary(), Terminology()))[0]
+
+
+def test_a_stay_that_was_never_closed_is_not_the_query_years_later():
+    visit = unit("v", Visit("now", "2024-03-02", kind="outpatient"), Fact("diagnoses", HF, "now"))
+    assert asked(stay("old", "2015-01-01", ongoing=True), visit)[-1]["encounter_id"] == "now"
+
+
+def test_renewed_prescriptions_are_no_burden_and_too_many_problems_are_refused():
+    days = [str(date(2020, 1, 1) + timedelta(n)) for n in range(600)]
+    visits = [unit(day, Visit(day, day), Fact("medications", "atc:C03CA01", day, day, role="active")) for day in days]
+    assert [it.get("home_medications") for it in asked(*visits)[:3]] == [None, ["atc:C03CA01"], ["atc:C03CA01"]]
+    with pytest.raises(NearcaseError, match="at most 300,000"):
+        asked(*visits, *(unit(f"c{n}", Fact("diagnoses", f"x:{n}", role="problem")) for n in range(600)))
+
+
 def test_a_query_is_the_stay_in_progress_with_what_still_holds():
     units = [
         stay("old", "2015-01-01", "2015-01-04"),
@@ -177,6 +195,6 @@ def test_a_query_is_the_stay_in_progress_with_what_still_holds():
         unit("c2", Fact("diagnoses", CKD, None, "2020-05-01", role="problem")),
         unit("m", Fact("medications", "atc:C03CA01", None, "2023-01-01", role="active")),
     ]
-    (old, now), _ = query.history(units, Reading(ReadOptions(), Summary(), Terminology()))
+    old, now = asked(*units)
     assert (old["diagnoses"], now["encounter_id"], now["diagnoses"]) == ([PNEUMONIA], "now", [CKD])
     assert now["medications"] == ["atc:C03CA01"]
