@@ -1,227 +1,198 @@
-"""Time and peak memory of each reader, on generated exports of two sizes.
+"""Times the MIMIC, OMOP and MEDS readers beside a Polars join of the same tables, on copies of the public demos.
 
-    python benchmarks/readers.py [--sizes 10000 100000] [--formats mimic omop fhir table jsonl] [--thin N]
+    python benchmarks/readers.py DEMOS [--copies 40] [--formats mimic omop meds] [--runs 3] [--no-join]
 
-In MIMIC, OMOP and FHIR an admission has 15 diagnoses, 30 drug orders and 100 results over five days, each divided by
---thin. Their files are written in several passes over all admissions, so that no patient's rows stand together.
-A table's row and a JSON line hold 15 diagnoses, 6 drugs and 20 results.
+DEMOS holds the folders `mimic4` and `omop`. The OMOP demo comes without measurements, so it is given MIMIC's
+laboratory results, in no order. The MEDS dataset holds MIMIC's tables under their usual MEDS codes.
+The join gives each visit its diagnoses, procedures, drugs of the first day and first results, and checks nothing.
 """
 
 import argparse
-import gzip
-import math
-import random
+import gc
 import re
 import time
 from concurrent.futures import ProcessPoolExecutor
-from datetime import datetime, timedelta
-from itertools import product
 from multiprocessing import get_context
 from pathlib import Path
+from statistics import median
 from tempfile import TemporaryDirectory
 
-import orjson
+import polars as pl
+from isal import igzip
 
 from ehr.readers.source import ReadOptions, Summary, read
-from ehr.synthetic import DRUGS
-from ehr.terminology.trees import Terminology, built_in
+from ehr.terminology.trees import Terminology
 
-CODES = [code.partition(":")[2].replace(".", "") for code in built_in("icd10cm") if "." in code][::20]
-NAMES = list(DRUGS)
-HOURS = [datetime(2150, 1, 1) + timedelta(hours=hour) for hour in range(40_000)]
-TIMES = [str(moment) for moment in HOURS]
-FIRST = 10_000_000
+IDS = r"^(subject|hadm|labevent|pharmacy|person|measurement|drug_exposure|\w+_occurrence)_id$"
 
 
-def admissions(size):
-    """Patient, admission and the hour of its start. A patient has three admissions."""
-    return [(FIRST + n // 3, 2 * FIRST + n, n * 7919 % 39_000) for n in range(size)]
+def tables_of(folder):
+    return {path.name.split(".")[0]: pl.read_csv(path, infer_schema=False) for path in folder.rglob("*.csv.gz")}
 
 
-def events(size, each, thin):
-    """Patient, admission, time, place among the admission's events, and a random number."""
-    stays, rng, each = admissions(size), random.Random(0), math.ceil(each / thin)
-    for first in range(0, each, 10):
-        for patient, stay, hour in stays:
-            for n in range(first, min(each, first + 10)):
-                yield patient, stay, TIMES[hour + n * 120 // each], n, rng.randrange(10_000)
+def copy(table, number):
+    return table.with_columns(pl.col(IDS).cast(pl.Int64) + number * 100_000_000)
 
 
-def write(path, header, lines):
-    with gzip.open(path, "wt", compresslevel=1) as file:
-        file.writelines(f"{line}\n" for part in (header.split(), lines) for line in part)
-
-
-def mimic(folder, size, thin):
-    stays = admissions(size)
-    tables = {
-        "patients": ("subject_id,gender,anchor_age,anchor_year", (f"{p},F,60,2150" for p, _, _ in stays[::3])),
-        "admissions": (
-            "subject_id,hadm_id,admittime,dischtime,hospital_expire_flag",
-            (f"{p},{s},{TIMES[h]},{TIMES[h + 121]},0" for p, s, h in stays),
-        ),
-        "diagnoses_icd": (
-            "subject_id,hadm_id,seq_num,icd_code,icd_version",
-            (f"{p},{s},{n + 1},{CODES[r % len(CODES)]},10" for p, s, _, n, r in events(size, 15, thin)),
-        ),
-        "prescriptions": (
-            "subject_id,hadm_id,starttime,stoptime,drug_type,drug,ndc,dose_val_rx,dose_unit_rx,route",
-            (
-                f"{p},{s},{t},{t},MAIN,{NAMES[r % len(NAMES)]},{r:011d},40,mg,PO"
-                for p, s, t, _, r in events(size, 30, thin)
-            ),
-        ),
-        "labevents": (
-            "labevent_id,subject_id,hadm_id,itemid,charttime,storetime,value,valuenum,valueuom,flag,priority,comments",
-            (
-                f"1,{p},{s},{50900 + n % 25},{t},{t},{r / 100},{r / 100},mg/dL,,STAT,"
-                for p, s, t, n, r in events(size, 100, thin)
-            ),
-        ),
-    }
+def write_csv(folder, tables, copies):
     for name, table in tables.items():
-        write(folder / f"{name}.csv.gz", *table)
+        with igzip.open(folder / f"{name}.csv.gz", "wb", compresslevel=2) as file:
+            for number in range(copies if {"subject_id", "person_id"} & set(table.columns) else 1):
+                file.write(copy(table, number).write_csv(include_header=not number).encode())
 
 
-def omop(folder, size, thin):
-    stays = admissions(size)
-    write(
-        folder / "person.csv.gz", "person_id,gender_concept_id,year_of_birth", (f"{s[0]},8532,2090" for s in stays[::3])
+def write_mimic(demos, folder, copies):
+    write_csv(folder, tables_of(demos / "mimic4"), copies)
+
+
+def write_omop(demos, folder, copies):
+    tables, mimic = tables_of(demos / "omop"), tables_of(demos / "mimic4")
+    people = tables["person"].select("person_id", subject_id="person_source_value")
+    visits = tables["visit_occurrence"].select(
+        "visit_occurrence_id", hadm_id=pl.col("visit_source_value").str.split("|").list.last()
     )
-    write(
-        folder / "visit_occurrence.csv.gz",
-        "visit_occurrence_id,person_id,visit_concept_id,visit_start_datetime,visit_end_datetime",
-        (f"{s},{p},9201,{TIMES[h]},{TIMES[h + 121]}" for p, s, h in stays),
+    labs = mimic["labevents"].join(people, on="subject_id").join(visits, on="hadm_id", how="left")
+    tables["measurement"] = labs.sample(fraction=1, shuffle=True, seed=0).select(
+        "person_id",
+        "visit_occurrence_id",
+        measurement_id="labevent_id",
+        measurement_concept_id="itemid",
+        measurement_date=pl.col("charttime").str.head(10),
+        measurement_datetime="charttime",
+        measurement_type_concept_id=32856,
+        value_as_number="valuenum",
+        unit_source_value="valueuom",
+        value_source_value=pl.col("value").replace("___", None),
     )
-    for name, stem, dated, each, extra, cells in (
-        (
-            "condition_occurrence",
-            "condition",
-            "condition_start",
-            15,
-            "condition_source_value",
-            lambda n, r: f"{r + 1},{CODES[r % len(CODES)]}",
-        ),
-        (
-            "drug_exposure",
-            "drug",
-            "drug_exposure_start",
-            30,
-            "drug_source_value",
-            lambda n, r: f"{r + 1},{NAMES[r % len(NAMES)]}",
-        ),
-        (
-            "measurement",
-            "measurement",
-            "measurement",
-            100,
-            "value_as_number,unit_concept_id",
-            lambda n, r: f"{3000 + n % 25},{r / 100},8840",
-        ),
-    ):
-        header = f"person_id,visit_occurrence_id,{dated}_datetime,{stem}_concept_id,{extra}"
-        write(
-            folder / f"{name}.csv.gz",
-            header,
-            (f"{p},{s},{t},{cells(n, r)}" for p, s, t, n, r in events(size, each, thin)),
+    write_csv(folder, tables, copies)
+
+
+def write_meds(demos, folder, copies):
+    mimic = tables_of(demos / "mimic4")
+    ends = mimic["admissions"].select("hadm_id", "dischtime")
+
+    def events(table, when, *parts, **values):
+        code = pl.concat_str(
+            [pl.col(it).fill_null("UNK") if it.islower() else pl.lit(it) for it in parts], separator="//"
+        )
+        stay = {"hadm_id": "hadm_id"} if "hadm_id" in table.columns else {}
+        return table.select(
+            "subject_id", time=pl.col(when).str.to_datetime(time_unit="us"), code=code, **stay, **values
         )
 
-
-def fhir(folder, size, thin):
-    def concept(system, code):
-        return {"coding": [{"system": system, "code": code}]}
-
-    def dated(text):
-        return f"{text.replace(' ', 'T')}Z"
-
-    def about(each, elements):
-        for p, s, t, n, r in events(size, each, thin):
-            links = {"subject": {"reference": f"Patient/{p}"}, "encounter": {"reference": f"Encounter/{s}"}}
-            yield {"id": f"{s}-{n}"} | links | elements(dated(t), n, r)
-
-    def condition(_, n, r):
-        return {"code": concept("http://hl7.org/fhir/sid/icd-10-cm", CODES[r % len(CODES)])}
-
-    def request(t, n, r):
-        return {"authoredOn": t, "medicationCodeableConcept": {"text": NAMES[r % len(NAMES)]}}
-
-    def observation(t, n, r):
-        value = {"value": r / 100, "unit": "mg/dL"}
-        return {
-            "effectiveDateTime": t,
-            "code": concept("http://loinc.org", f"{2000 + n % 25}-0"),
-            "valueQuantity": value,
-        }
-
-    def encounter(p, s, h):
-        period = {"start": dated(TIMES[h]), "end": dated(TIMES[h + 121])}
-        return {"id": str(s), "subject": {"reference": f"Patient/{p}"}, "period": period, "class": {"code": "IMP"}}
-
-    stays = admissions(size)
-    for kind, resources in {
-        "Patient": ({"id": str(p), "gender": "female", "birthDate": "2090-05-06"} for p, _, _ in stays[::3]),
-        "Encounter": (encounter(*stay) for stay in stays),
-        "Condition": about(15, condition),
-        "MedicationRequest": about(30, request),
-        "Observation": about(100, observation),
-    }.items():
-        write(folder / f"{kind}.ndjson.gz", "", (orjson.dumps({"resourceType": kind} | r).decode() for r in resources))
+    born = (pl.col("anchor_year").cast(int) - pl.col("anchor_age").cast(int)).cast(str) + "-01-01"
+    people, stays = mimic["patients"].with_columns(born=born), mimic["admissions"]
+    values = {"numeric_value": pl.col("valuenum").cast(pl.Float32), "text_value": "value"}
+    parts = [
+        events(people, "born", "GENDER", "gender").with_columns(time=pl.lit(None, pl.Datetime("us"))),
+        events(people, "born", "MEDS_BIRTH"),
+        events(people.drop_nulls("dod"), "dod", "MEDS_DEATH"),
+        events(stays.drop_nulls("edregtime").drop("hadm_id"), "edregtime", "ED_REGISTRATION"),
+        events(stays.drop_nulls("edouttime").drop("hadm_id"), "edouttime", "ED_OUT"),
+        events(stays, "admittime", "HOSPITAL_ADMISSION", "admission_type", "admission_location"),
+        events(stays, "dischtime", "HOSPITAL_DISCHARGE", "discharge_location"),
+        events(mimic["prescriptions"], "starttime", "MEDICATION", "START", "drug"),
+        events(mimic["labevents"], "charttime", "LAB", "itemid", "valueuom", **values),
+    ]
+    for name, prefix in (("diagnoses_icd", "DIAGNOSIS"), ("procedures_icd", "PROCEDURE")):
+        parts.append(
+            events(mimic[name].join(ends, on="hadm_id"), "dischtime", prefix, "ICD", "icd_version", "icd_code")
+        )
+    table = pl.concat(parts, how="diagonal").sort("subject_id", "time")
+    for first in range(0, copies, 10):
+        shard = pl.concat(copy(table, number) for number in range(first, min(copies, first + 10)))
+        shard.write_parquet(folder / "data" / f"{first}.parquet", mkdir=True)
 
 
-def loaded(size):
-    rng = random.Random(0)
-    for patient, stay, hour in admissions(size):
-        yield {
-            "patient_id": str(patient),
-            "encounter_id": str(stay),
-            "start": TIMES[hour],
-            "diagnoses": [f"icd10cm:{code}" for code in rng.sample(CODES, 15)],
-            "medications": [f"atc:{DRUGS[name]}" for name in rng.sample(NAMES, 6)],
-            "observations": {f"local:test_{n}": rng.randrange(1000) / 10 for n in range(20)},
-        }
+def joined(visits, coded, drugs, results):
+    """Each argument has the columns `visit` and `time`, and the last three have `code`."""
+    visits = visits.select("visit", closes=pl.col("time") + pl.duration(hours=24))
+
+    def early(table):
+        return table.join(visits, on="visit").filter(pl.col("time") < pl.col("closes"))
+
+    firsts = early(results).sort("time").group_by("visit", "code").agg(pl.col("value").first())
+    lists = [table.group_by("visit").agg(pl.col("code").unique()) for table in (*coded, early(drugs))]
+    for number, table in enumerate([*lists, firsts.group_by("visit").agg("code", "value")]):
+        visits = visits.join(table.rename({"code": f"codes_{number}"}), on="visit", how="left")
+    return visits.collect().height
 
 
-def jsonl(folder, size, _):
-    write(folder / "stays.jsonl.gz", "", (orjson.dumps(record).decode() for record in loaded(size)))
+def scan(folder, table, visit, time=None, **columns):
+    timed = {"time": pl.col(time).str.to_datetime()} if time else {}
+    return pl.scan_csv(folder / f"{table}.csv.gz", infer_schema=False).select(visit=visit, **timed, **columns)
 
 
-def table(folder, size, _):
-    def row(record):
-        *plain, diagnoses, medications, results = record.values()
-        return ",".join([*plain, "|".join(diagnoses), "|".join(medications), *map(str, results.values())])
-
-    header = "patient_id,encounter_id,start,diagnoses,medications," + ",".join(f"test_{n}" for n in range(20))
-    write(folder / "stays.csv.gz", header, map(row, loaded(size)))
-
-
-WRITERS = {writer.__name__: writer for writer in (mimic, omop, fhir, table, jsonl)}
+def join_mimic(folder):
+    return joined(
+        scan(folder, "admissions", "hadm_id", "admittime"),
+        [scan(folder, table, "hadm_id", code="icd_code") for table in ("diagnoses_icd", "procedures_icd")],
+        scan(folder, "prescriptions", "hadm_id", "starttime", code="drug"),
+        scan(folder, "labevents", "hadm_id", "charttime", code="itemid", value=pl.col("valuenum").cast(float)),
+    )
 
 
-def measure(folder):
+def join_omop(folder):
+    key, value = "visit_occurrence_id", pl.col("value_as_number").cast(float)
+    return joined(
+        scan(folder, "visit_occurrence", key, "visit_start_datetime"),
+        [scan(folder, f"{stem}_occurrence", key, code=f"{stem}_concept_id") for stem in ("condition", "procedure")],
+        scan(folder, "drug_exposure", key, "drug_exposure_start_datetime", code="drug_concept_id"),
+        scan(folder, "measurement", key, "measurement_datetime", code="measurement_concept_id", value=value),
+    )
+
+
+def join_meds(folder):
+    events = pl.scan_parquet(folder / "data").rename({"hadm_id": "visit", "numeric_value": "value"})
+    prefixes = ("HOSPITAL_ADMISSION", "MEDICATION", "LAB", "DIAGNOSIS", "PROCEDURE")
+    visits, drugs, results, *coded = (events.filter(pl.col("code").str.starts_with(prefix)) for prefix in prefixes)
+    return joined(visits, coded, drugs, results)
+
+
+FORMATS = {"mimic": (write_mimic, join_mimic), "omop": (write_omop, join_omop), "meds": (write_meds, join_meds)}
+
+
+def records(folder):
+    gc.set_threshold(200_000)  # as the command does
+    return sum(1 for _ in read([folder], ReadOptions(), Summary(), Terminology()))
+
+
+def timed(work, folder):
     began = time.perf_counter()
-    count = sum(1 for _ in read([folder], ReadOptions(), Summary(), Terminology()))
+    count = work(folder)
     peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())  # getrusage includes the parent's
     return count, time.perf_counter() - began, int(peak[1]) / 1024
 
 
+def in_fresh_process(work, folder):
+    with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
+        return fresh.submit(timed, work, folder).result()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[10_000, 100_000])
-    parser.add_argument("--formats", nargs="+", choices=WRITERS, default=list(WRITERS))
-    parser.add_argument("--thin", type=int, default=1)
+    parser.add_argument("demos", type=Path)
+    parser.add_argument("--copies", type=int, default=40)
+    parser.add_argument("--formats", nargs="+", choices=FORMATS, default=list(FORMATS))
+    parser.add_argument(
+        "--runs", type=int, default=3, help="the median is reported; with 0, the exports are only written"
+    )
+    parser.add_argument("--no-join", action="store_true", help="the join holds whole tables in memory")
     parser.add_argument("--folder", type=Path, help="keep the exports here, and use those that are there")
-    parser.add_argument("--write-only", action="store_true")
     options = parser.parse_args()
-    print("| Reader | Admissions | Seconds | Peak memory, MB |\n|---|---|---|---|")
-    for name, size in product(options.formats, options.sizes):
-        with TemporaryDirectory() as scratch, ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-            folder = (options.folder or Path(scratch)) / f"{name}-{size}-{options.thin}"
+    print("| Reader | Encounters | Seconds | Join, seconds | Ratio | Peak memory, MB |\n|---|---|---|---|---|---|")
+    for name in options.formats:
+        write, join = FORMATS[name]
+        with TemporaryDirectory() as scratch:
+            folder = (options.folder or Path(scratch)) / f"{name}-{options.copies}"
             if not folder.exists():
                 folder.mkdir(parents=True)
-                WRITERS[name](folder, size, options.thin)
-            if not options.write_only:
-                count, seconds, megabytes = fresh.submit(measure, folder).result()
-                print(f"| {name} | {count:,} | {seconds:.1f} | {megabytes:.0f} |", flush=True)
+                write(options.demos, folder, options.copies)
+            if runs := [in_fresh_process(records, folder) for _ in range(options.runs)]:
+                count, seconds, megabytes = map(median, zip(*runs, strict=True))
+                joins = [float("nan") if options.no_join else in_fresh_process(join, folder)[1] for _ in runs]
+                figures = f"{seconds:.1f} | {median(joins):.1f} | {seconds / median(joins):.1f} | {megabytes:.0f}"
+                print(f"| {name} | {count:,.0f} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":
