@@ -180,6 +180,7 @@ def encounter_items(encounter: Resource, visit: str, scope: Scope, classes: Mapp
     if not (kind := _kind(encounter, classes)) and (coding := encounter.get("class")):
         name = coding.get("display") or f"{coding.get('system', '')}|{coding.get('code', '')}"
         summary.leave_out(f"the kind of encounters whose class {name[:100]!r} is not understood (see [classes])")
+    summary.leave_out("the kind of encounters that have no class", not (kind or "class" in encounter or scope.query))
     died = _died(encounter.get("hospitalization", {}).get("dischargeDisposition", {}), summary)
     parent = scope.visit(validate(REFERENCE, encounter.get("partOf") or {}))
     ongoing = encounter.get("status", "").lower() in _ONGOING
