@@ -6,6 +6,7 @@ from datetime import date, datetime, timedelta
 from functools import lru_cache
 
 from ehr.readers.reading import BadValue
+from ehr.timeline import times
 
 _MONTHS = "january february march april may june july august september october november december"
 _CLOCK = re.compile(
@@ -26,8 +27,7 @@ _ZONES = {
     for name in names.split()
 }  # fmt: skip
 Zones = tuple[tuple[str, str], ...]  # the user's own names of zones, each with its offset
-# What databases and spreadsheets write where there is no date: their first day, their last day, or zeros.
-_PLACEHOLDERS = ("0001-01-01", "1753-01-01", "1800-01-01", "1840-12-31", "1899-12-30", "1899-12-31", "1900-01-01")
+# These placeholders are not even dates.
 _ZEROS = re.compile(r"[0/.: -]+|9{8}|(1900-01-00|0?0[/.]0?1[/.]1900|0?1/0?0/1900)( [0:]+)?")
 _NOISE = re.compile(r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b|\bof\b")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/. ]+)(\d\d?)[-/. ]+(?:\d{4}|\d\d)\b")
@@ -114,8 +114,7 @@ def is_placeholder(text: str) -> bool:
     >>> is_placeholder("9999-12-31T00:00:00Z"), is_placeholder("0000-00-00"), is_placeholder("2180-05-06")
     (True, True, False)
     """
-    far = re.match(r"\d{4}-", text) and text >= "2500"
-    return bool(far or text.startswith(_PLACEHOLDERS) or _ZEROS.fullmatch(text))
+    return times.is_placeholder(text) if re.match(r"(?!0000|1900-01-00)\d{4}-", text) else bool(_ZEROS.fullmatch(text))
 
 
 def has_short_year(text: str) -> bool:
