@@ -16,6 +16,7 @@ from app.store import audit, charts, erasures, patients, revisions, sources, wri
 from app.store.patients import Origin, Standing
 from app.store.revisions import Stale
 from app.store.writing import BULK
+from ehr.encounter import Record
 from ehr.errors import NearcaseError
 from ehr.readers.carried import Carried
 from ehr.readers.reading import Reading
@@ -27,7 +28,7 @@ from ehr.timeline.rows import Table
 from ehr.timeline.sources import Source, default_name
 
 BATCH = 2_000  # records
-_Given = tuple[bytes, str, str, int]  # a record's JSON, place, source and origin
+_Given = tuple[str, str, str, int]  # a record's JSON, place, source and origin
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,10 @@ class _Load:
                 source.note(statement, dates)
         else:
             record, place = statement
-            source, text = self.source(format), orjson.dumps(record)
+            source = self.source(format)
             if dates:
                 source.coverage.note(record.get("start"), record["encounter_id"])
-            self.given.add(record["patient_id"], (text, place, source.name, Origin.GIVEN), len(text) + 200)
+            self._keep(record, place, source.name, Origin.GIVEN)
 
     def _take_carried(self, carried: Carried) -> None:
         """What another store's export carries beside a record."""
@@ -99,9 +100,12 @@ class _Load:
             self.filing(known[name]).restore(chart)
             self.carried = True
         if record := carried.record:
-            text, origin = orjson.dumps(record), Origin.RELEASED if carried.released else Origin.GIVEN
-            given = text, carried.place, carried.source or self.source("jsonl").name, origin
-            self.given.add(record["patient_id"], given, len(text) + 200)
+            origin = Origin.RELEASED if carried.released else Origin.GIVEN
+            self._keep(record, carried.place, carried.source or self.source("jsonl").name, origin)
+
+    def _keep(self, record: Record, place: str, source: str, origin: Origin) -> None:
+        text = orjson.dumps(record).decode()  # orjson's own bytes hold on to a buffer of several kilobytes
+        self.given.add(record["patient_id"], (text, place, source, int(origin)), len(text) + 300)
 
     def _given_pages(self) -> Iterator[list[Change]]:
         page, size = [], 0
