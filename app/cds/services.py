@@ -52,7 +52,7 @@ class HookService(NamedTuple):
 
 
 def _labels(serving: ServingState, read: Chart) -> cards.Label:
-    book, titles = codebook(serving), read["titles"]
+    book, titles = codebook(serving, disclosure.MIN_COUNT), read["titles"]
     return lambda code: serving.terminology.title(code) or titles.get(code.partition(":")[2]) or book.label(code)
 
 

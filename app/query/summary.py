@@ -6,8 +6,6 @@ from typing import Any, cast
 
 from app.indexing.serving import ServingState
 from app.query import disclosure
-from app.query.disclosure import MIN_COUNT as MIN_COUNT
-from app.query.disclosure import count as count
 from app.query.retrieve import retrieve
 from app.query.schemas import RetrieveQuery, the_one_of
 from app.query.summary_schemas import Summarized

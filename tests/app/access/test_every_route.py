@@ -40,8 +40,6 @@ def guarded(http):
 
 def check_scope(http, scope):
     for method, path in guarded(http):
-        if scope == "summary" and path.startswith("/codes"):  # not opened to this scope yet
-            continue
         refused = http.request(method, path, content="?").status_code in (401, 403)
         assert refused == (scope not in scopes_for(method, path)), (path, scope)
 

@@ -71,7 +71,6 @@ def test_small_counts_are_hidden_and_the_rest_are_rounded(hospital):
     assert (entry["outcome"], entry["patients"]) == ("ok", [])
 
 
-@pytest.mark.xfail(reason="follow-up is not stored yet")
 def test_follow_up_is_hidden_and_rounded_too(hospital):
     shown = hospital.retrieve(PATIENT, hospital.summary)["cohort"]
     [relapse] = [it["at"] for it in shown["follow_up"]["events"] if it["name"] == "relapse"]
@@ -130,3 +129,13 @@ def test_every_shown_figure_stands_for_several_exact_counts(exact, size, data):
     for row in shown(count):
         assert disclosure.MIN_COUNT <= row["count"] <= size - disclosure.MIN_COUNT
         assert row["count"] <= count if row.get("at_least") else abs(row["count"] - count) <= 2
+
+
+def test_a_rare_code_looks_like_one_that_nobody_has(hospital):
+    def found(http):
+        return {it["code"]: it["count"] for it in http.get("/codes?field=medications").json()["items"]}
+
+    assert (found(hospital.http)["drug:some"], found(hospital.summary)["drug:some"]) == (92, 90)
+    asked = {"codes": ["icd10cm:B20", "icd10cm:A00"]}  # eight patients have the first
+    assert [it["count"] for it in hospital.summary.post("/codes/describe", json=asked).json()["items"]] == [None, None]
+    assert "icd10cm:B20" not in [it["code"] for it in hospital.summary.get("/codes?limit=100").json()["items"]]
