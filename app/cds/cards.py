@@ -104,7 +104,8 @@ def _outcome_row(outcome: SummaryOutcome, label: Label) -> list[str]:
     shown = percent if outcome["kind"] == "rate" else amount
     name = label(outcome["name"]) + ("" if outcome["informative"] else " (not informative)")
     figure = _figure(outcome["mean"], outcome["interval"], outcome, shown)
-    return [name, f"{figure}, of {outcome['n']}", _figure(outcome["overall"], None, {}, shown)]
+    among = "" if outcome["mean"] is None else f", of {outcome['n']}"
+    return [name, figure + among, _figure(outcome["overall"], None, {}, shown)]
 
 
 def _who(makeup: SummaryMakeup, size: int, label: Label) -> str:

@@ -4,12 +4,13 @@ Every answer here is built field by field, so a field that is added to a cohort 
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from app.query import summary_schemas as shape
 from app.query.cohort import wilson
 from app.query.follow_up import CohortFollowUp, NextEncounters, Risk
-from app.query.schemas import Cohort, CohortOutcome, FindingCount, Makeup, Spread, Treatment
+from app.query.schemas import Cohort, CohortOutcome, FindingCount, Makeup, Share, Spread, Treatment
 from model.survival import Z
 
 MIN_COUNT = 11
@@ -90,7 +91,7 @@ def _to_step(value: float, width: float) -> float:
     return float(f"{round(value / _step_under(width)) * _step_under(width):.12g}")
 
 
-def _treatment(row: Treatment, everyone: _Group, stored: int) -> shape.SummaryTreatment:
+def _share(row: Share, everyone: _Group, stored: int) -> shape.SummaryShare:
     part = _part(row["count"], everyone)
     return {
         "code": row["code"],
@@ -101,6 +102,18 @@ def _treatment(row: Treatment, everyone: _Group, stored: int) -> shape.SummaryTr
         "overall": _overall(row["overall"], stored),
         **part.marks,
     }
+
+
+def _common(rows: Iterable[Share], everyone: _Group, stored: int) -> list[shape.SummaryShare]:
+    """They are sorted again, since the order of the exact counts would tell apart those that were rounded alike."""
+    shown = [_share(row, everyone, stored) for row in rows if row["count"] >= MIN_COUNT]
+    return sorted(shown, key=lambda it: (-(it["count"] or 0), "at_least" not in it, it["code"]))
+
+
+def _treatments(rows: list[Treatment], everyone: _Group, stored: int) -> list[shape.SummaryTreatment]:
+    ingredients = {row["code"]: row["ingredients"] for row in rows}
+    classes = _common(rows, everyone, stored)
+    return [{**it, "ingredients": _common(ingredients[it["code"]], everyone, stored)} for it in classes]
 
 
 def _rests_on_few(mean: float, margin: float, n: int) -> bool:
@@ -227,12 +240,10 @@ def without_small_counts(cohort: Cohort, stored: int) -> shape.SummaryCohort:
     A rare drug or outcome is left out, since naming it would say that someone in the cohort has it.
     """
     everyone = _Group(cohort["size"], cohort["size"])
-    treatments = [_treatment(row, everyone, stored) for row in cohort["medications"] if row["count"] >= MIN_COUNT]
     return {
         "size": cohort["size"],
         "makeup": _makeup(cohort["makeup"], everyone),
-        # The order of the exact counts would tell apart those that were rounded to the same figure.
-        "medications": sorted(treatments, key=lambda it: (-(it["count"] or 0), "at_least" not in it, it["code"])),
+        "medications": _treatments(cohort["medications"], everyone, stored),
         "outcomes": [_outcome(row, everyone, stored) for row in cohort["outcomes"] if row["n"] >= MIN_COUNT],
         "follow_up": _follow_up(cohort["follow_up"], everyone, stored),
     }

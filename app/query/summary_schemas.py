@@ -18,11 +18,15 @@ class Marks(TypedDict, total=False):
     at_least: Literal[True]
 
 
-class SummaryTreatment(Titled, Marks):
+class SummaryShare(Titled, Marks):
     count: int | None
     share: float | None
     interval: Interval
     overall: float | None
+
+
+class SummaryTreatment(SummaryShare):
+    ingredients: list[SummaryShare]
 
 
 class SummaryOutcome(Marks):

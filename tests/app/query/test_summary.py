@@ -121,12 +121,13 @@ def test_a_new_field_is_hidden_until_it_is_allowed(exact):
 def test_every_shown_figure_stands_for_several_exact_counts(exact, size, data):
     def shown(count):
         row = {"code": "drug:a", "title": None, "count": count, "share": count / size, "overall": 0.5}
-        given = exact | {"size": size, "medications": [row | {"interval": cohort.wilson(count, size)}]}
+        row["interval"] = cohort.wilson(count, size)
+        given = exact | {"size": size, "medications": [row | {"ingredients": [row]}]}
         return disclosure.without_small_counts(given, 500)["medications"]
 
     count = data.draw(st.integers(0, size))
     assert shown(count) in (shown(max(count - 1, 0) if count else 1), shown(count + 1 if count < size else count - 1))
-    for row in shown(count):
+    for row in (it for drug_class in shown(count) for it in (drug_class, *drug_class["ingredients"])):
         assert disclosure.MIN_COUNT <= row["count"] <= size - disclosure.MIN_COUNT
         assert row["count"] <= count if row.get("at_least") else abs(row["count"] - count) <= 2
 
