@@ -5,7 +5,7 @@ import pytest
 from authlib.deprecate import AuthlibDeprecationWarning
 
 from app.access import issuers
-from app.ingest import ingest
+from app.ingest import add
 from app.settings import Settings
 from ehr import synthetic
 from tests.support import peers
@@ -36,7 +36,7 @@ def provider(running_provider):
 @pytest.fixture(scope="module")
 def hospital(tmp_path_factory, records, model):
     with closing(Site(Settings(home=tmp_path_factory.mktemp("access")))) as site:
-        ingest.store(site.service, records, synthetic.TITLES)
+        add.store(site.service, records, synthetic.TITLES)
         site.activate(model)
         yield site
 

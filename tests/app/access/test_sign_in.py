@@ -67,6 +67,12 @@ def test_a_person_in_no_mapped_group_gets_nothing(http, hospital, provider):
     assert http.get("/codes", headers=token).status_code == 403
 
 
+def test_groups_that_the_id_token_lacks_are_asked_of_userinfo(http, provider, monkeypatch):
+    monkeypatch.setattr(peers.OpenIDCode, "generate_user_info", lambda _, user, scope: {"sub": user.sub})
+    assert (sign_in(http, "researchers"), "/userinfo" in provider.asked) == ("", True)
+    assert http.get("/session").json().items() >= {"name": "researchers", "scopes": ["summary"]}.items()
+
+
 def test_a_callback_works_once_and_only_in_the_browser_that_began_it(http, browser_of, hospital, provider):
     def failure(client, url):
         return client.get(url).headers["location"].partition("#failed=")[2]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from app.cds import cards, prefetch
-from app.ingest import ingest
+from app.ingest import add
 from app.query import disclosure
 from app.settings import Settings
 from ehr import synthetic
@@ -26,7 +26,7 @@ MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 def hospital(tmp_path_factory, records, model):
     folder = tmp_path_factory.mktemp("cds")
     with closing(Site(Settings(home=folder / "home", cds_config=write_config(folder)))) as site:
-        ingest.store(site.service, records, synthetic.TITLES)
+        add.store(site.service, records, synthetic.TITLES)
         site.activate(model)
         yield site
 

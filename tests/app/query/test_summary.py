@@ -1,4 +1,5 @@
 import json
+import re
 from contextlib import closing
 
 import pytest
@@ -106,6 +107,15 @@ def test_a_patient_in_the_request_gets_both_answers_and_a_bundles_id_changes_not
     one, other = (hospital.summary.post("/retrieve", json={"bundle": bundle}).json() for bundle in bundles)
     hospital.http.delete("/patients/p")
     assert (one, one["cohort"]["size"]) == (other, 50)
+
+
+def test_a_card_follows_the_same_rule(hospital, tmp_path):
+    http = hospital.worker(cds_config=cds.write_config(tmp_path))
+    [card] = cds.call(http, cds.SIMILAR, cds.hook(http, cds.chart(codes=["J18.9"]))).json()["cards"]
+    assert card["summary"].startswith("Of 50 similar patients, at least 78%")
+    assert "**Follow-up:** Relapse by 365 days: 60% (" in card["detail"]
+    assert re.search(r"\| Bled.*\| fewer than 11 patients \|", card["detail"])
+    assert "Rare" not in card["detail"]
 
 
 def test_a_new_field_is_hidden_until_it_is_allowed(exact):
