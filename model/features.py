@@ -5,7 +5,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import starmap
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ import numpy as np
 from ehr.encounter import CodeField, Encounter, Record
 from ehr.errors import Notice
 from ehr.terminology.trees import Terminology
-from ehr.terminology.units import unit_of
+from ehr.terminology.units import stand_in, unit_of
 from model.bags import Bags
 from model.observations import Scale, Value, facts, in_unit, number, plausibility, possible_readings
 from model.revisions import main_revisions, translated
@@ -238,13 +238,21 @@ class Features:
                 details[reading.trouble] += reading.advice
         return [{"code": code, "detail": details[code], "items": names} for code, names in items.items() if names]
 
+    @cached_property
+    def _divided(self) -> set[str]:
+        """The codes under which training had finer ones."""
+        coded = (name.split("\0") for name in self.shares if name.startswith(tuple(self.fields)))
+        return {node for _, code, _ in coded for node in self.terminology.lineage(code)[1:]}
+
     def _standard(self, code: str) -> str:
-        """The code in the ICD revision that the model knows."""
+        """The code in the ICD revision that the model knows. A translation is no finer than training's codes."""
 
         def share(node: str) -> float:
             return max(self.shares.get(token(field, node), 0) for field in self.fields)
 
-        return translated(code, self.revisions, self.terminology, share)
+        node = translated(code, self.revisions, self.terminology, share)
+        known = next(filter(share, self.terminology.lineage(node)), node)
+        return node if node == code or known in self._divided else known
 
     def _age_columns(self, age: float) -> Reading:
         knots = self.settings.age_knots
@@ -259,6 +267,10 @@ class Features:
     def _read(self, given: str, value: Value, unit: str) -> Reading:
         """True and 1 are one key in the cache, so they must read alike: as a flag or a number, whichever is known."""
         name, found, advice = self.terminology.analyte(given), dict[int, float](), ""
+        if name not in self.scales and self.terminology.edition > 1 and type(value) in (int, float):
+            other = stand_in(given, float(value), unit)  # urea for urea nitrogen, or the reverse
+            if other and other[0] in self.scales:
+                return self._read(*other)
         own = _value_token(name, bool(value) if value in (0, 1) else value)
         if own in self.column:
             found[self.column[own]] = 1

@@ -8,7 +8,7 @@ from app.query.schemas import DiagnosisCount, FindingCount, Makeup, ResultSpread
 from ehr.encounter import Encounter, Quantity, Record
 from ehr.terminology.trees import Terminology
 from model.features import Features
-from model.observations import Value, facts, in_unit, number
+from model.observations import Value, facts, in_unit, number, plausibility
 
 
 def describe(
@@ -72,6 +72,8 @@ def _observations(
             findings.append({"name": name, "value": value, "n": len(theirs), "count": same})
             continue
         target, values, remaining = features.unit_of(name, unit), [], observed
+        if plausibility(name, value, target).status == "impossible":
+            continue
         for alias in names:
             values += _in_one_unit(alias, [own[alias] for own in remaining if alias in own], target, features)
             remaining = [own for own in remaining if alias not in own] if alias != names[-1] else []

@@ -65,10 +65,10 @@ def fact_shares(facts: Facts, diagnoses: Diagnoses, settings: ScoreSettings) -> 
         scales[DIAGNOSES] += share * totals[DIAGNOSES]
     pair, of_pair = (-1, -1), 0.0
     if second := diagnoses.second:
-        keys = list(facts)
-        scales[DIAGNOSES] += settings.both_categories * totals[DIAGNOSES]
+        keys, both = list(facts), settings.both_categories if diagnoses.ranked else settings.both_unranked
+        scales[DIAGNOSES] += both * totals[DIAGNOSES]
         pair = keys.index(diagnoses.codes[0].keys[-1]), keys.index(second.keys[-1])
-        of_pair = settings.both_categories * totals[DIAGNOSES] / scales[DIAGNOSES]
+        of_pair = both * totals[DIAGNOSES] / scales[DIAGNOSES]
     unseen = sum(weights[key] / scales[DIAGNOSES] for key in {key for code in diagnoses.codes for key in code.unseen})
     of_facts = np.array([weight / scales[key >> HASH_BITS] for key, weight in weights.items()])
     stated = len({code.keys[0] for code in diagnoses.codes}) + sum(key >> HASH_BITS in _COUNTED for key in facts)

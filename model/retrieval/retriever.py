@@ -139,7 +139,9 @@ class Retriever:
         shares = fact_shares(query.facts | earlier, query.diagnoses, settings)
         weights = reweighted(part_weights(encounter, query.history, shares, self.network.forecasts, settings), factors)
         in_order = [weights.get(part, 0.0) for part in PARTS]
-        asked = np.array([(in_order, query.history is not None, shares.pair, shares.of_pair)], ASKED)
+        asked = np.array(
+            [(in_order, query.history is not None, shares.pair, shares.of_pair, query.diagnoses.ranked)], ASKED
+        )
         return query._replace(emphasis=Emphasis(packed, shares.of_facts, weights, asked))
 
     def scores(self, query: Query, vectors: Bytes, starts: NDArray[np.int64], distances: NDArray[np.int64]) -> Numbers:

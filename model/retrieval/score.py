@@ -55,24 +55,26 @@ class ScoreSettings:
     child: float = 2.0  # a child's age weighs this many times as much
     with_history: float = 0.64  # times the treatment's, since forecasts from a history lie further apart
     untreated: float = 6.0  # times the outcome's, where the model has no treatment to forecast
-    diagnoses_growth: float = 0.32  # the diagnoses' weight grows as this power of their total rarity
+    diagnoses_growth: float = 0.25  # the diagnoses' weight grows as this power of their total rarity
     forecast_growth: float = 0.5  # the forecasts' as this power of the number of facts, up to the usual number
     results_growth: float = 0.48  # the results' weight grows as this power of how unusual they are together
     # How the diagnoses' part is shared out. Each is set against 1 for having all the query's diagnoses.
     leading_code: float = 0.4
-    rarest_code: float = 0.8  # in place of the leading code's, where there are no ranks
+    rarest_code: float = 0.85  # in place of the leading code's, where there are no ranks
     leading_category: float = 0.26
     same_reason: float = 0.13
     both_categories: float = 0.3  # for having those of the first two diagnoses together
+    both_unranked: float = 0.1  # the same for the rarest two, where there are no ranks
     extra_codes: float = 0.05  # for having no other diagnoses, or no other procedures
+    extra_unranked: float = 0.12  # the same where there are no ranks, so that the whole list is the picture
     extra_findings: float = 0.8
     extra_history: float = 0.8
     how_often: float = 0.4
     how_lately: float = 0.2
     # A result weighs `usual_result` + (its normal score / 2) ** 4, and at most `most_result`.
-    usual_result: float = 0.16
+    usual_result: float = 0.13
     most_result: float = 5.1
-    unmeasured: float = 0.44  # a candidate without the result gets this share of what a median value would
+    unmeasured: float = 0.22  # a candidate without the result gets this share of what a median value would
     # A part falls to 0 at these distances.
     age_reach: float = 1.0  # in log(age + age_offset)
     age_power: float = 1.2  # above 1, so that the first few years cost little
@@ -91,7 +93,9 @@ class Forecasts(NamedTuple):
 
 
 # What `compare` needs of a query besides its vector. `pair` has the places among its facts of its first two categories.
-ASKED = np.dtype([("weights", float, len(PARTS)), ("knows_history", bool), ("pair", int, 2), ("pair_share", float)])
+ASKED = np.dtype(
+    [("weights", float, len(PARTS)), ("knows_history", bool), ("pair", int, 2), ("pair_share", float), ("ranked", bool)]
+)
 
 
 def as_record(settings: ScoreSettings, forecasts: Forecasts) -> Fields:
@@ -176,6 +180,7 @@ def compare(
     """
     settings, weights, knows_history = record[0], asked[0].weights, asked[0].knows_history
     leading, second = asked[0].pair[0], asked[0].pair[1]
+    extra_diagnoses = settings.extra_codes if asked[0].ranked else settings.extra_unranked
     labels, outcomes = int(settings.labels), int(settings.outcomes)
     header, age = query.view(np.uint16), query.view(np.float32)[AGE_AT // 4]
     keys, values = query.view(np.uint32)[KEYS_AT // 4 :], query[KEYS_AT + 4 * len(shares) :]
@@ -212,8 +217,8 @@ def compare(
                 of_the_pair += fact in (leading, second)
         had[DIAGNOSES] += asked[0].pair_share * (of_the_pair == 2)
 
-        for part, extra in ((DIAGNOSES, settings.extra_codes), (PROCEDURES, settings.extra_codes)):
-            scores[row, part] = set_part(had[part], shared[part], total[part], extra)
+        scores[row, DIAGNOSES] = set_part(had[DIAGNOSES], shared[DIAGNOSES], total[DIAGNOSES], extra_diagnoses)
+        scores[row, PROCEDURES] = set_part(had[PROCEDURES], shared[PROCEDURES], total[PROCEDURES], settings.extra_codes)
         scores[row, FINDINGS] = set_part(had[FINDINGS], shared[FINDINGS], total[FINDINGS], settings.extra_findings)
         scores[row, AGE] = age_part(age, ages[(start + AGE_AT) // 4], settings)
         scores[row, SEX], scores[row, RESULTS] = had[SEX], all_unmeasured + had[RESULTS]

@@ -153,3 +153,20 @@ def test_taking_rows_matches_a_dense_product(features):
     rows, matrix = [2, 1, 0, 2], torch.randn(features.size, 3, generator=torch.Generator().manual_seed(0))
     dense = np.array([row_of(features, **encounters[row]) for row in rows]) @ matrix.numpy()
     assert features.bags(encounters).take(torch.tensor(rows)).times(matrix).numpy() == pytest.approx(dense, abs=1e-5)
+
+
+def test_a_translated_code_is_no_finer_than_the_training_codes():
+    records = [patient(row, diagnoses=["icd9cm:428", "icd9cm:250.02", "icd9cm:491"]) for row in range(5)]
+    standard = Features.fit(records, "medications", TERMS, one_revision=True).standard
+    assert [standard(f"icd10cm:{code}") for code in ("I50.23", "J44.1", "E11.9")] == [
+        "icd9cm:428",
+        "icd9cm:491",
+        "icd9cm:250.00",
+    ]
+    assert standard("icd9cm:428.23") == "icd9cm:428.23"
+
+
+def test_urea_counts_as_the_urea_nitrogen_of_training():
+    records = [patient(row, observations={"local:bun": 10 + row}) for row in range(20)]
+    read = Features.fit(records, "medications", TERMS).read
+    assert read("local:urea", 7, "mmol/L").score == pytest.approx(read("local:bun", 19.6, "").score, abs=0.01)

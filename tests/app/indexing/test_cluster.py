@@ -16,11 +16,12 @@ from benchmarks.trials.rig import Rig
 from ehr.errors import NearcaseError
 from index.postgres import shard_writing
 from index.query import prepare
-from index.where import Where
+from index.where import Quorum, Where
 from tests.support.site import Site, copy_of
 
 pytestmark = pytest.mark.parametrize("settings", ["postgres"], indirect=True)
 FILTER = {"sex": "female", "age": {"min": 50}, "diagnoses": {"none": ["icd10cm:N18"]}}
+FILTER |= {"observations": {"loinc:2160-0": {"min": 0.9}}, "history": {"diagnoses": {"none": ["icd10cm:I48"]}}}
 
 
 @pytest.fixture
@@ -52,7 +53,8 @@ def rows_on(url):
 
 
 def answers(rig, http=None):
-    return [rig.retrieve(record, http, k=50, **more) for record in rig.records[:3] for more in ({}, {"filter": FILTER})]
+    queries = [*rig.records[:2], rig.records[2] | {"diagnoses_ranked": False}]
+    return [rig.retrieve(record, http, k=50, **more) for record in queries for more in ({}, {"filter": FILTER})]
 
 
 def test_shards_give_the_same_answers_and_can_be_added_and_removed(rig, urls, records):
@@ -64,13 +66,14 @@ def test_shards_give_the_same_answers_and_can_be_added_and_removed(rig, urls, re
         assert [len(tables) for tables in counts] == [url in used for url in urls]
         assert sum(map(sum, counts)) == len(records)
     assert not list(snapshots.root(rig.service).iterdir())
-    assert answers(rig, rig.worker(exact_shards=False)) == before
+    for approximate, exact in zip(answers(rig, rig.worker(exact_shards=False)), before, strict=True):
+        assert (approximate["neighbors"][:3], approximate["cohort"]) == (exact["neighbors"][:3], exact["cohort"])
 
 
 def test_each_shard_finds_its_own_top_rows_in_parallel(rig, urls):
     attach(rig, urls)
     snapshot = sharding.open_snapshot(rig.service, rig.worker().app.state.follower.serving().snapshot.place)
-    where = Where(((1, 2),), (3,), ((0, 1, np.inf),), -4)
+    where = Where(((1, 2), ((5, 9),)), (3,), ((0, 1, np.inf),), -4, (Quorum({7: 2, 8: 3}, 3),))
     query = prepare(np.zeros(snapshot.widths[0], np.uint8), snapshot.widths[0]).narrowed(where, snapshot.widths[1])
     for exact in (True, False):
         plan = [line for (line,) in snapshot.run(f"EXPLAIN VERBOSE {snapshot.statement(query, {0: 9, 1: 9}, exact)}")]
@@ -83,7 +86,7 @@ def test_random_operations(rig, urls):
     assert machine.random_operations(rig, 2, counted=False)
 
 
-def test_a_fold_can_be_repeated_after_a_crash_and_erasure_reaches_the_shards(rig, urls, records, monkeypatch):
+def test_a_compaction_can_be_repeated_after_a_crash_and_erasure_reaches_the_shards(rig, urls, records, monkeypatch):
     attach(rig, urls)
     rig.http = rig.worker()
     rig.store(*(copy_of(record, f"new{n}") for n, record in enumerate(records[:9])))

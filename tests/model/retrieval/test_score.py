@@ -103,11 +103,10 @@ def plain_parts(retriever, asked, candidate, knows_history):
         ]
         bonuses += [(first.as_principal, settings.same_reason)] * ranked
         others = [code.keys[-1] for code in rest if code.keys[-1] != first.keys[-1]]
+        both = settings.both_categories if ranked else settings.both_unranked
         # Having the second category counts only together with the first.
-        bonuses += [
-            (key if first.keys[-1] in theirs["diagnoses"] else None, settings.both_categories) for key in others[:1]
-        ]
-        parts["diagnoses"] = overlap("diagnoses", settings.extra_codes, bonuses)
+        bonuses += [(key if first.keys[-1] in theirs["diagnoses"] else None, both) for key in others[:1]]
+        parts["diagnoses"] = overlap("diagnoses", settings.extra_codes if ranked else settings.extra_unranked, bonuses)
     for part, extra in (("procedures", settings.extra_codes), ("findings", settings.extra_findings), ("sex", 0)):
         if mine[part]:
             parts[part] = overlap(part, extra)
