@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ehr.errors import NearcaseError
-from ehr.readers import documents, spool
+from ehr.readers import documents
 from ehr.readers.fhir.bundle import bundle_history, bundle_units, notices
 from ehr.terminology.trees import Terminology
+from ehr.timeline import groups
 from tests.support.fhir import ICD, LOINC, SNOMED, bundle, bundle_query, coded, resource
 
 RXNORM = "http://www.nlm.nih.gov/research/umls/rxnorm"
@@ -135,7 +136,7 @@ def test_order_does_not_matter(stored, resources):
 
 @pytest.mark.parametrize("layout", ["bulk", "bundle", "streamed", "an entry to a line"])
 def test_files_give_the_same(convert, write, tmp_path, monkeypatch, layout):
-    monkeypatch.setattr(spool, "BUFFER", 500)
+    monkeypatch.setattr(groups, "BUFFER", 500)
     if layout == "bulk":
         write("log.ndjson", '{"eventId": "kickoff"}')
         for kind in {r["resourceType"] for r in RESOURCES}:
