@@ -55,6 +55,7 @@ def _visits(subject: str, events: Sequence[Event], leave_out: LeaveOut) -> list[
     stays = list(enumerate(visits))
     for start, end in _paired(list(dict.fromkeys(events)), ("ED_REGISTRATION",), ("ED_OUT",)):
         if not (start and start.time):
+            leave_out("ends of emergency visits that have no start", 1)
             continue
         left = end and end.time
         last = (datetime.fromisoformat(left or start.time) + (_AFTER_LEAVING if left else _AFTER_ARRIVING)).isoformat()
@@ -97,4 +98,6 @@ def subject_items(subject: str, events: Sequence[Event], leave_out: LeaveOut) ->
     # An age holds only when it was taken, and a birth date is better.
     if fields and len(visits) == 1 and not any(person.birth for person in people):
         visits[0] = visits[0]._replace(fields=fields)
+    else:
+        leave_out("ages of subjects who have a birth date or several encounters", bool(fields))
     return [*people, *visits]
