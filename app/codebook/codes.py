@@ -13,6 +13,7 @@ from app.codebook.choices import Added, Choices
 from app.codebook.stored import KINDS, Kind, Stored
 from app.codebook.words import words
 from app.indexing.serving import ServingState
+from ehr.counterparts import category_in
 from ehr.terminology import analytes
 from ehr.terminology.codes import normalize
 from ehr.terminology.units import normal_unit
@@ -30,6 +31,7 @@ _STORED_AFTER = 3
 
 class Described(TypedDict):
     """`label` is the title, or else words made from the code. `category` is what related diagnoses share.
+    `family` is the category in ICD-10-CM where there is just one, so that diagnoses pair across the revisions.
 
     `count` is how often stored encounters list it or a code under it. A result has its commonest `form`, the `units`
     in which it may be given, the stored ones first, and the `values` that several patients have as text.
@@ -39,6 +41,7 @@ class Described(TypedDict):
     title: str | None
     label: str
     category: str
+    family: str
     count: int | None
     form: NotRequired[Literal["number", "boolean", "text"]]
     units: NotRequired[list[str]]
@@ -83,6 +86,7 @@ class Codebook:
             "title": self.terminology.title(code),
             "label": self.label(code),
             "category": self.terminology.levels(code).category,
+            "family": category_in(code, "icd10cm", self.terminology),
             "count": self._count(code, kinds) or forms.total(),
         }
         match = analytes.find(self.terminology.standard(code)) if "observations" in kinds else None

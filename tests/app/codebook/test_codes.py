@@ -149,6 +149,11 @@ def test_added_concepts_are_found_under_the_field_of_their_system(empty):
     assert found(empty, "lasix", field="diagnoses") == ["snomed:2"]
 
 
+def test_both_revisions_share_a_family(clinic):
+    described = clinic.http.post("/codes/describe", json={"codes": ["icd9cm:428.0", "icd10cm:I50.9"]}).json()["items"]
+    assert [item["family"] for item in described] == ["icd10cm:I50"] * 2
+
+
 def test_a_result_is_described_under_any_of_its_names(clinic):
     names = ["mimic:50912", "loinc:2823-3", "local:nothing"]
     stored, unstored, unknown = clinic.http.post("/codes/describe", json={"codes": names}).json()["items"]
