@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left, bisect_right
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,13 @@ from ehr.follow_up import CENSORED, DIED_FIRST, OCCURRED
 
 Z = 1.959963984540054
 Integers = NDArray[np.int64]
+
+
+@lru_cache(1 << 14)
+def wilson(count: float, n: float) -> tuple[float, float]:
+    """The 95% interval of a proportion. Unlike the normal one it has a width at 0 and at n."""
+    centre, spread = count + Z * Z / 2, Z * math.sqrt(count * (n - count) / n + Z * Z / 4)
+    return (centre - spread) / (n + Z * Z) if count else 0.0, (centre + spread) / (n + Z * Z) if count < n else 1.0
 
 
 class Incidence(NamedTuple):
@@ -43,7 +51,7 @@ class Incidence(NamedTuple):
             spread = Z * math.sqrt(self.variance[bisect_right(self.days, day) - 1]) / ((risk - 1) * log_free)
             return -math.expm1(log_free * math.exp(-spread)), -math.expm1(log_free * math.exp(spread))
         n = self.effective[min(bisect_left(self.days, day), len(self.days) - 1)]
-        return (n / (n + Z * Z), 1.0) if risk else (0.0, Z * Z / (n + Z * Z))
+        return wilson(n if risk else 0, n)
 
 
 def incidence(days: Integers, status: Integers, amounts: Integers | None = None) -> Incidence:

@@ -16,7 +16,7 @@ from ehr.counterparts import revision_of
 from ehr.encounter import MAX_DAYS
 from ehr.follow_up import DEATH, NEXT, OCCURRED, READMISSION, RETURNED, FollowUp, categories_in
 from ehr.terminology.trees import Terminology
-from model.survival import Integers, incidence
+from model.survival import Integers, incidence, wilson
 
 HORIZONS = (30, 180, 365)
 OVERALL_POINTS = 50
@@ -61,13 +61,17 @@ class EventCurve(TypedDict):
 
 
 class NextDiagnosis(TypedDict):
-    """`count` patients had this category at their next encounter, `new` of them for the first time."""
+    """`count` patients had this category at their next encounter, `new` of them for the first time.
+
+    `interval` is the 95% interval of `share`.
+    """
 
     code: str
     title: str | None
     count: int
     new: int
     share: float
+    interval: tuple[float, float]
     overall: float
 
 
@@ -158,6 +162,7 @@ def _next_encounters(
             "count": counts[code],
             "new": counts[code] - recurring.get(code, 0),
             "share": counts[code] / n,
+            "interval": wilson(counts[code], n),
             "overall": amounts.get((NEXT, code, revision), 0) / everyone,
         }
         for code in sorted(sorted(counts), key=counts.__getitem__, reverse=True)

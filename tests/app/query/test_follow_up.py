@@ -76,6 +76,7 @@ def test_next_diagnoses_are_shares_of_those_who_returned():
     stored = values([[failure, failure], [kidney, failure], [failure], [failure, kidney], [kidney, kidney]])
     found = summary([stored[0], stored[2], stored[4]], stored)["next"]
     assert found["n"] == 2
+    assert found["diagnoses"][0].pop("interval") == pytest.approx((0.3424, 1), abs=1e-4)
     assert found["diagnoses"] == [
         {"code": "icd10cm:I50", "title": "Heart failure", "count": 2, "new": 1, "share": 1, "overall": 0.5}
     ]
