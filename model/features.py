@@ -120,6 +120,7 @@ class Features:
         self._names = {*scales, *(name.split("\0")[1] for name in tokens if name.startswith(("text", "flag")))}
         self.read = lru_cache(_CACHED)(self._read)
         self.standard = lru_cache(_CACHED)(self._standard)
+        self.lineage = lru_cache(_CACHED)(lambda code: terminology.lineage(self.standard(code)))
         self._age = lru_cache(4096)(self._age_columns)
         self._codes = lru_cache(_CACHED)(self._code_columns)
 
@@ -261,7 +262,7 @@ class Features:
 
     def _code_columns(self, kind: str, code: str) -> tuple[list[int], bool]:
         """The columns of the code and its ancestors, and whether the code has its own."""
-        tokens = _code_tokens(kind, self.terminology.lineage(self.standard(code)))
+        tokens = _code_tokens(kind, self.lineage(code))
         return [self.column[name] for name in tokens if name in self.column], tokens[0] in self.column
 
     def _read(self, given: str, value: Value, unit: str) -> Reading:

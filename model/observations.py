@@ -5,12 +5,13 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Mapping
+from itertools import starmap
 from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 
-from ehr.encounter import Encounter
+from ehr.encounter import Encounter, Quantity
 from ehr.terminology.grades import grade
 from ehr.terminology.plausibility import Verdict, check, likely_unit
 from ehr.terminology.units import convert, normal_unit
@@ -24,11 +25,12 @@ _NORMAL = NormalDist()
 _QUANTILES = [_NORMAL.cdf(step / 6) for step in range(-16, 17)]
 
 
+def fact(name: str, given: Value | Quantity) -> Fact:
+    return (name, given["value"], given.get("unit", "")) if isinstance(given, dict) else (name, given, "")
+
+
 def facts(encounter: Encounter) -> list[Fact]:
-    return [
-        (name, given["value"], given.get("unit", "")) if isinstance(given, dict) else (name, given, "")
-        for name, given in encounter.get("observations", {}).items()
-    ]
+    return list(starmap(fact, encounter.get("observations", {}).items()))
 
 
 def number(value: Value) -> float | None:

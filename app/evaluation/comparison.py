@@ -99,7 +99,7 @@ def by_group(scores: Scores, patients: Sequence[str], encounters: Sequence[Encou
     return groups
 
 
-def verdict(task: str, metrics: Mapping[str, Compared]) -> str:
+def verdict(task: str, metrics: Mapping[str, Compared], all_of_them: str = "every metric") -> str:
     """One sentence. The first metric decides whether the model beats a baseline, and the others qualify that."""
     first = next(iter(metrics.values()), None)
     if first is None or any(against["result"] == "too_few" for against in first["against"].values()):
@@ -107,21 +107,21 @@ def verdict(task: str, metrics: Mapping[str, Compared]) -> str:
     alike: dict[tuple[str, str], list[str]] = {}
     for baseline in first["against"]:
         results = {metric: compared["against"][baseline]["result"] for metric, compared in metrics.items()}
-        alike.setdefault(_finding(results), []).append(BASELINES[baseline].in_a_sentence)
+        alike.setdefault(_finding(results, all_of_them), []).append(BASELINES[baseline].in_a_sentence)
     # A baseline that was not beaten comes first, since that is the finding.
     found = sorted(alike.items(), key=lambda item: item[0][0] == "beats")
     clauses = [f"{verb} {_listed(baselines)}{rest}" for (verb, rest), baselines in found]
     return f"{task} {'; it '.join(clauses)}."
 
 
-def _finding(results: Mapping[str, Result]) -> tuple[str, str]:
+def _finding(results: Mapping[str, Result], all_of_them: str) -> tuple[str, str]:
     """The words before and after the baseline's name."""
     ahead, behind = ([m for m, result in results.items() if result == wanted] for wanted in ("better", "worse"))
     level = [metric for metric in results if metric not in ahead + behind]
     notes = [f", and is behind on {_listed(behind)}" * bool(behind)]
     if next(iter(results)) in ahead:
         notes.append(f", with no clear difference on {_listed(level)}" * bool(level))
-        return "beats", f" on {_listed(ahead) if behind or level else 'every metric'}{''.join(notes)}"
+        return "beats", f" on {_listed(ahead) if behind or level else all_of_them}{''.join(notes)}"
     notes.append(f", though it is ahead on {_listed(ahead)}" * bool(ahead))
     return "is no better than", f" as far as these patients show{''.join(notes)}"
 

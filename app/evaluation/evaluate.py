@@ -125,13 +125,13 @@ def score(
 def _retrieval_verdict(report: RetrievalReport | None) -> list[str]:
     """Whether neighbours are alike, and whether what they show of treatment is true, for full and brief queries."""
 
-    def both(*metrics: str) -> dict[str, Compared]:
-        kinds = {"": report["metrics"], "brief ": report["brief"]} if report else {}
-        return {kind + name: own[name] for kind, own in kinds.items() for name in metrics if name in own}
+    def both(metric: str, title: str) -> dict[str, Compared]:
+        kinds = {"full": report["metrics"], "brief": report["brief"]} if report else {}
+        return {f"{title} {kind} queries": own[metric] for kind, own in kinds.items() if metric in own}
 
-    sentences = [verdict("Retrieval", both("likeness"))]
-    if treatment := both("drug_skill@10", "drug_skill@50"):
-        sentences.append(verdict("Its picture of treatment", treatment))
+    sentences = [verdict("Retrieval", both("likeness", "likeness for"), "likeness, for full and brief queries")]
+    if treatment := both("drug_skill@10", "the first 10 of") | both("drug_skill@50", "the first 50 of"):
+        sentences.append(verdict("Its picture of treatment", treatment, "the first 10 and the first 50 neighbours"))
     return sentences
 
 

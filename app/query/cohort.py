@@ -13,7 +13,7 @@ from app.query import follow_up, makeup
 from app.query.filters import is_confounded
 from app.query.schemas import Cohort, CohortOutcome, RetrieveQuery, Share, Treatment
 from app.store.statistics import treatment_counts
-from ehr.encounter import Encounter, Record, plain_outcomes
+from ehr.encounter import Encounter, Record
 from ehr.errors import Notice
 from ehr.follow_up import FollowUp
 from ehr.terminology.trees import Terminology
@@ -105,8 +105,9 @@ def _outcomes(
 ) -> list[CohortOutcome]:
     recorded: dict[str, list[float]] = defaultdict(list)
     for record in records:
-        for name, value in plain_outcomes(record).items():
-            recorded[name].append(value)
+        for name, value in record.get("outcomes", {}).items():
+            if not isinstance(value, dict):  # a time to an event is in the follow-up
+                recorded[name].append(value)
     return [_outcome(name, recorded[name], population, informative.get(name, False)) for name in sorted(recorded)]
 
 

@@ -8,7 +8,7 @@ from app.query.schemas import DiagnosisCount, FindingCount, Makeup, ResultSpread
 from ehr.encounter import Encounter, Quantity, Record
 from ehr.terminology.trees import Terminology
 from model.features import Features
-from model.observations import Value, facts, in_unit, number, plausibility
+from model.observations import Value, fact, facts, in_unit, number, plausibility
 
 
 def describe(
@@ -88,9 +88,10 @@ def _text(value: object) -> str:
 def _in_one_unit(name: str, given: Sequence[Value | Quantity], target: str, features: Features) -> list[float]:
     """Values that are no numbers, or that cannot be converted, are left out."""
     by_unit: dict[str, list[float]] = defaultdict(list)
-    for own in given:
-        value, unit = (own["value"], own.get("unit", "")) if isinstance(own, dict) else (own, "")
-        if not isinstance(value, bool) and (amount := number(value) if isinstance(value, str) else value) is not None:
+    by_unit[""] = [own for own in given if type(own) is float or type(own) is int]  # the usual case, taken quickly
+    for own in given if len(by_unit[""]) < len(given) else ():
+        _, value, unit = fact(name, own)
+        if isinstance(own, dict | str) and (amount := number(value)) is not None:
             by_unit[unit].append(amount)
     values: list[float] = []
     for unit, amounts in by_unit.items():
