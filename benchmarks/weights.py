@@ -42,18 +42,9 @@ OTHER_TARGETS = {
     "brief": {"drug_skill@10": (1.0, 1.25), "drug_skill@50": (1.0, 1.25), "ndcg@10": (0.8, 1.2)},
     "history": {"drug_skill@10": (0.19, 0.27)},
 }
-# These set the scale, or concern facts that the public sets lack, or have a clinical reason that no metric sees.
-FIXED = {
-    "diagnoses",
-    "procedures",
-    "untreated",
-    "how_lately",
-    "age_offset",
-    "sex",
-    "outcome",
-    "forecast_growth",
-    "both_categories",
-}
+# The first three set a scale. The others concern what the public sets lack, or were set by reading answers.
+FIXED = {"diagnoses", "usual_diagnoses", "age_offset", "procedures", "untreated", "how_lately", "sex", "outcome"}
+FIXED |= {"forecast_growth", "usual_facts", "both_categories", "leading_rarity", "most_diagnoses", "most_results"}
 
 
 class Case:

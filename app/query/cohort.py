@@ -17,7 +17,7 @@ from ehr.encounter import Encounter, Record
 from ehr.errors import Notice
 from ehr.follow_up import FollowUp
 from ehr.terminology.trees import Terminology
-from model.survival import Z
+from model.survival import wilson
 
 SMALL = 10
 _RATES = ("died", "readmitted_30d")
@@ -26,13 +26,6 @@ _CONFOUNDED = (
     "The filter chooses patients by how they were treated. Who gets a treatment depends on how ill they are, "
     "so these outcomes do not show what the treatment does"
 )
-
-
-@lru_cache(1 << 14)
-def wilson(count: int, n: int) -> tuple[float, float]:
-    """The 95% interval of a proportion. Unlike the normal one it has a width at 0 and at n."""
-    centre, spread = count + Z * Z / 2, Z * math.sqrt(count * (n - count) / n + Z * Z / 4)
-    return (centre - spread) / (n + Z * Z) if count else 0.0, (centre + spread) / (n + Z * Z) if count < n else 1.0
 
 
 @lru_cache(1 << 10)

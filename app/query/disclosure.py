@@ -8,10 +8,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from app.query import summary_schemas as shape
-from app.query.cohort import wilson
 from app.query.follow_up import CohortFollowUp, NextEncounters, Risk
 from app.query.schemas import Cohort, CohortOutcome, FindingCount, Makeup, Share, Spread, Treatment
-from model.survival import Z
+from model.survival import Z, wilson
 
 MIN_COUNT = 11
 STEP = 5  # patients

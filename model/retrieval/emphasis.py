@@ -23,8 +23,7 @@ from model.retrieval.facts import (
 )
 from model.retrieval.score import Forecasts, Numbers, ScoreSettings
 
-_USUAL_TOTAL, _MOST_TOTALS = 250, 3  # the values of about two diagnoses; a longer list soon stops gaining weight
-_USUAL_FACTS, _COUNTED = 8, (PROCEDURES, RESULTS, FINDINGS)
+_COUNTED = (PROCEDURES, RESULTS, FINDINGS)
 
 
 class Diagnoses(NamedTuple):
@@ -82,8 +81,9 @@ def _result_weight(value: int, settings: ScoreSettings) -> float:
 def _leading_shares(diagnoses: Diagnoses, settings: ScoreSettings) -> list[tuple[int, float]]:
     """What the leading diagnosis counts for besides its rarity, however long the list after it is."""
     leading = diagnoses.codes[0]
+    own = settings.leading_code + settings.leading_rarity * leading.rarity
     shares = [
-        (leading.keys[0], settings.leading_code if diagnoses.ranked else settings.rarest_code),
+        (leading.keys[0], own if diagnoses.ranked else settings.rarest_code),
         (leading.keys[-1], settings.leading_category),
     ]
     if diagnoses.ranked:
@@ -103,16 +103,18 @@ def part_weights(
     weights = {part: float(getattr(settings, part)) for part, total in zip(PARTS, totals, strict=True) if total}
     if "diagnoses" in weights:
         # Few patients can match a code that training never saw, so it adds to the weight and takes none from the rest.
-        rarity = min(totals[DIAGNOSES] / _USUAL_TOTAL, _MOST_TOTALS) ** settings.diagnoses_growth
+        rarity = (
+            min(totals[DIAGNOSES], settings.most_diagnoses) / settings.usual_diagnoses
+        ) ** settings.diagnoses_growth
         weights["diagnoses"] *= rarity / max(1 - shares.unseen, 0.5)
     if "results" in weights:
-        weights["results"] *= totals[RESULTS] ** settings.results_growth
+        weights["results"] *= min(totals[RESULTS], settings.most_results) ** settings.results_growth
     if "age" in encounter:
         weights["age"] = settings.age * (settings.child if encounter["age"] < CHILD else 1)
     if history is not None:
         weights["history"] = settings.history
     # A forecast from a few facts only repeats them, so it weighs less.
-    informed = min((1 + shares.stated) / _USUAL_FACTS, 1) ** settings.forecast_growth
+    informed = min((1 + shares.stated) / settings.usual_facts, 1) ** settings.forecast_growth
     if forecasts.labels:
         weights["treatment"] = settings.treatment * (
             settings.with_history if history and history.encounters else informed

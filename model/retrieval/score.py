@@ -58,11 +58,16 @@ class ScoreSettings:
     diagnoses_growth: float = 0.25  # the diagnoses' weight grows as this power of their total rarity
     forecast_growth: float = 0.5  # the forecasts' as this power of the number of facts, up to the usual number
     results_growth: float = 0.48  # the results' weight grows as this power of how unusual they are together
+    usual_diagnoses: float = 250.0  # the total of about two diagnoses
+    most_diagnoses: float = 1_500.0
+    most_results: float = 12.0  # so that an intensive-care panel does not outweigh the diagnoses
+    usual_facts: float = 8.0
     # How the diagnoses' part is shared out. Each is set against 1 for having all the query's diagnoses.
-    leading_code: float = 0.4
-    rarest_code: float = 0.85  # in place of the leading code's, where there are no ranks
+    leading_code: float = 0.28
+    leading_rarity: float = 0.05  # added to it for each unit of that code's rarity
+    rarest_code: float = 0.85  # in place of those two, where there are no ranks
     leading_category: float = 0.26
-    same_reason: float = 0.13
+    same_reason: float = 0.15
     both_categories: float = 0.3  # for having those of the first two diagnoses together
     both_unranked: float = 0.1  # the same for the rarest two, where there are no ranks
     extra_codes: float = 0.05  # for having no other diagnoses, or no other procedures

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from app.query.cohort import wilson
+from model.survival import wilson
 from tests.support.site import anonymous, copy_of
 
 

@@ -98,7 +98,10 @@ def plain_parts(retriever, asked, candidate, knows_history):
         ranked = query.get("diagnoses_ranked", True)
         first, *rest = codes if ranked else sorted(codes, key=lambda code: (-code.rarity, code.keys))
         bonuses = [
-            (first.keys[0], settings.leading_code if ranked else settings.rarest_code),
+            (
+                first.keys[0],
+                settings.leading_code + settings.leading_rarity * first.rarity if ranked else settings.rarest_code,
+            ),
             (first.keys[-1], settings.leading_category),
         ]
         bonuses += [(first.as_principal, settings.same_reason)] * ranked
