@@ -2,7 +2,7 @@ from contextlib import closing
 
 import pytest
 
-from app.ingest import ingest
+from app.ingest import add, delete
 from app.settings import Settings
 from ehr import synthetic
 from tests.support.browser import chromium, served, tab
@@ -18,7 +18,7 @@ def browser(needs):
 @pytest.fixture(scope="package")
 def hospital(browser, tmp_path_factory, records, model):
     with closing(Site(Settings(home=tmp_path_factory.mktemp("page") / "home"))) as site:
-        ingest.store(site.service, records, synthetic.TITLES)
+        add.store(site.service, records, synthetic.TITLES)
         site.activate(model)
         with served(site):
             yield site
@@ -35,19 +35,19 @@ def store(hospital):
     """Stores records for the length of one test."""
     patients = set()
 
-    def add(*records, titles=None):
-        ingest.store(hospital.service, records, titles or {})
+    def keep(*records, titles=None):
+        add.store(hospital.service, records, titles or {})
         patients.update(record["patient_id"] for record in records)
 
-    yield add
+    yield keep
     for patient in patients:
-        ingest.delete(hospital.service, "patient_id", patient)
+        delete.delete(hospital.service, "patient_id", patient)
 
 
 @pytest.fixture
 def example(records):
     """A second encounter of a living patient, with several diagnoses of which the first is common."""
-    dead = {record["patient_id"] for record in records if record["outcomes"]["died"]}
+    dead = {record["patient_id"] for record in records if "death" in record}
     return next(
         record
         for record in records

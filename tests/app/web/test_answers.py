@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.support.browser import (
     PHONE,
+    TABLET,
     accessible,
     asking,
     broken_words,
@@ -64,6 +65,43 @@ def test_the_demo_link_shows_the_neighbours_and_the_cohort(page, hospital, examp
     assert broken_words(page, "#compare") == []
     press(page, "Close")
     assert broken_words(page, "#answers") == []
+
+
+def test_what_happened_next_and_what_may_come(page, hospital, example):
+    with asking(page) as call:
+        visit(page, hospital.key, encounter=example["encounter_id"])
+    page.get_by_role("tab", name="What happened next").click()
+    follow_up = call["answer"]["cohort"]["follow_up"]
+    expect(page.locator(".event .curve")).to_have_count(len(follow_up["events"]))
+    at = follow_up["events"][0]["at"][0]
+    figures = [f"{at['at_risk']} at risk", percent(at["risk"]), percent(at["overall"])]
+    expect(page.get_by_role("row", name="Within 30 days").first.locator("td")).to_contain_text(figures)
+    first = follow_up["next"]["diagnoses"][0]
+    expect(page.locator(".returns tbody tr").first).to_contain_text(f"{first['count']} of {follow_up['next']['n']}")
+
+    page.get_by_role("tab", name="Next diagnoses").click()
+    history = hospital.http.get(f"/patients/{example['patient_id']}").json()[:2]
+    levels = hospital.http.post("/predict", json={"history": history, "k": 100}).json()["levels"]
+    expect(page.locator(".node.depth-2")).to_have_count(10)
+    for it in levels["category"][:3]:
+        kind = "Recurring" if it["in_history"] else "New"
+        name = f"Category {it['title']}: {kind}, chance {percent(it['probability'])}, degree {it['degree']:.2f}"
+        expect(page.get_by_role("button", name=name)).to_be_visible()
+    chapters = page.get_by_label("Chapter", exact=True)
+    expect(chapters.locator("option")).to_have_count(len(levels["chapter"]) + 1)
+    page.locator(".node.depth-0").first.hover()
+    chapters.select_option(index=len(levels["chapter"]))
+    expect(page.locator(".detail")).to_contain_text(chapters.input_value().rpartition(" (")[0])
+    page.set_viewport_size(TABLET)
+    page.emulate_media(color_scheme="dark")
+    assert broken_words(page, "#answers") == []
+    accessible(page)
+
+    page.emulate_media(media="print")
+    for part in (".makeup", ".neighbors", ".event", ".next", "#asked"):
+        expect(page.locator(part).first).to_be_visible()
+    expect(page.locator(".source").first).to_have_text(re.compile(rf"Model {call['answer']['model']} · \d+ \w+ 20\d\d"))
+    expect(page.locator(".download:visible, #entry:visible")).to_have_count(0)
 
 
 def test_a_neighbour_shows_what_differs_and_the_unlike_stand_apart(page, hospital, store):

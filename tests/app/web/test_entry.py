@@ -100,7 +100,7 @@ def test_results_offer_what_the_records_have_and_enter_leaves_a_tablets_form_ope
     paste(page, json.dumps({"age": 70, "observations": {"local:k": 4, "loinc:2823-3": 4, "local:novel": 2}}))
     expect(page.locator("#asked h2")).to_be_focused()
     press(page, "Edit patient")
-    names = ["Potassium (local:k)", "Potassium (2823-3)", "No stored record has this result"]
+    names = ["Potassium (local)", "Potassium (2823-3)", "No stored record has this result"]
     expect(page.locator("#observations .results li")).to_contain_text(names)
     page.get_by_role("textbox", name="Novel").press("Enter")
     expect(page.get_by_role("combobox", name="Results", exact=True)).to_be_focused()

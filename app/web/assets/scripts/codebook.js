@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { h } from "./dom.js";
-import { bare, shortCode } from "./format.js";
+import { bare, shortCode, system } from "./format.js";
 
 const BATCH = 10_000;
 const LONG = 48; // characters; in a list, a longer title gives way to its category's
@@ -17,10 +17,16 @@ export function remember(item) {
 /** What the server knows of a code. A stored result has its `form`, and its `units` or `values`. */
 export const described = (code) => known.get(code) ?? { code, label: code };
 
-/** Results that have the same label are told apart by their codes. */
+/** Whether two diagnoses are of one category, even if one is in ICD-9 and the other in ICD-10. */
+export const related = (a, b) => category(a) === category(b) || (described(a).family ?? a) === described(b).family;
+
+/** Results that have the same label are told apart by their codes, or by their systems where those are words. */
 export function label(code) {
   const { label: words, form } = described(code);
-  return form && resultsByLabel.get(words)?.size > 1 ? `${words} (${shortCode(code) || code})` : words;
+  const twins = form ? [...(resultsByLabel.get(words) ?? [])].filter((other) => other !== code) : [];
+  if (!twins.length) return words;
+  const ownSystem = twins.every((other) => system(other) !== system(code)) && system(code).toLowerCase();
+  return `${words} (${shortCode(code) || ownSystem || code})`;
 }
 
 export const category = (code) => known.get(code)?.category ?? code;
@@ -29,12 +35,16 @@ export const isCode = (text) => /^[\w.-]+:\S/.test(text) && text.length <= 1000;
 /** A label, with its code beside it in small print. */
 export const titled = (code) => [label(code), shortCode(code) && [" ", h("span.code", {}, shortCode(code))]];
 
-/** A short label for a list. In ICD, the words in parentheses do not change a title's meaning. */
-export function brief(code) {
+/** A label without the words that only a coder needs. In ICD, those in parentheses do not change its meaning. */
+export function plain(code) {
   const optional = / \([a-z ]+\)(?= )|, (site )?(unspecified|not specified|not elsewhere classified)$/g;
-  if (!code.startsWith("icd")) return label(code);
-  const [own, broader] = [code, category(code)].map((one) => label(one).replace(optional, ""));
-  return own.length > LONG && broader.length < own.length ? broader : own;
+  return code.startsWith("icd") ? label(code).replace(optional, "") : label(code);
+}
+
+/** A short label, for a list of what a patient has. */
+export function brief(code) {
+  const [own, broader] = [code, category(code)].map(plain);
+  return code.startsWith("icd") && own.length > LONG && broader.length < own.length ? broader : own;
 }
 
 export async function learn(codes, signal) {

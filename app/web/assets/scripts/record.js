@@ -1,6 +1,6 @@
 // An encounter in a few words, wherever one is listed.
 
-import { brief, label } from "./codebook.js";
+import { brief, label, related } from "./codebook.js";
 import { h } from "./dom.js";
 import { capital, counted, day } from "./format.js";
 
@@ -18,6 +18,17 @@ export function reason(encounter) {
   if (!diagnoses.length) return "No diagnosis recorded";
   const named = diagnoses.slice(0, NAMED).map(brief).join("; ") + (diagnoses.length > NAMED ? "; …" : "");
   return `${counted(diagnoses.length, "diagnosis", "diagnoses")}: ${named}`;
+}
+
+/** For each of our diagnoses, the same one among theirs, or else a related one that has no other partner. */
+export function partners(ours, theirs = []) {
+  const spare = new Set(theirs.filter((code) => !ours.includes(code)));
+  const partner = (code) => {
+    const found = theirs.includes(code) ? code : [...spare].find((other) => related(code, other));
+    spare.delete(found);
+    return [code, found];
+  };
+  return new Map(ours.map(partner));
 }
 
 export const setting = ({ kind }) => kind && kind !== "other" && capital(kind);

@@ -78,9 +78,10 @@ export async function similarPatients(patient, signal) {
   );
 
   const confounded = answer.warnings.find(({ code }) => code === "confounded");
+  const saidElsewhere = answer.cohort?.size ? ["confounded"] : ["confounded", "small_cohort"];
   const source = { ...sourceOf(answer), filters: filter.join("; "), weights: weighted.join("; ") };
   return [
-    notices([...patient.warnings, ...answer.warnings.filter((warning) => warning !== confounded)]),
+    notices([...patient.warnings, ...answer.warnings.filter(({ code }) => !saidElsewhere.includes(code))]),
     weighted.length > 0 && h("p.reweighted.muted.small", {}, `Weights changed. ${sentence(source.weights)}`),
     layout(patient, answer, confounded && sentence(confounded.detail), source),
     sourceLine(source),

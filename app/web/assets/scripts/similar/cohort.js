@@ -17,7 +17,8 @@ function treatments({ medications, size }) {
   if (!medications.length) return h("p.muted", {}, "There is no treatment to show for these patients.");
   const row = (drug) => {
     const { code, share, interval, overall, ingredients = [], at_least: atLeast } = drug;
-    const named = ingredients.slice(0, INGREDIENTS).map((it) => `${it.title ?? bare(it.code)} (${it.count})`);
+    const others = ingredients.length === 1 && ingredients[0].title === label(code) ? [] : ingredients;
+    const named = others.slice(0, INGREDIENTS).map((it) => `${it.title ?? bare(it.code)}\u00a0(${it.count})`);
     const figures = { value: share, interval, mark: overall, atLeast, patients: tally(drug, size) };
     return rateRow("tr", [h("span", { title: code }, label(code)), h("small.notes", {}, named.join(", "))], figures);
   };

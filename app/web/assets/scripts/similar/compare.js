@@ -1,9 +1,10 @@
 // This patient beside a similar one: what is shared, and what differs.
 
 import { bar } from "../bar.js";
-import { category, label, titled } from "../codebook.js";
+import { label, titled } from "../codebook.js";
 import { byId, fill, h, heads } from "../dom.js";
 import { age, capital, day, percent, value } from "../format.js";
+import { partners } from "../record.js";
 import { present } from "../states.js";
 import { timeline } from "./timeline.js";
 import { PARTS } from "./weights.js";
@@ -34,11 +35,11 @@ function codeRows(field, a, b) {
   const listed = (encounter, code) =>
     field === "diagnoses" && encounter.diagnoses_ranked !== false && encounter[field][0] === code ? "Principal" : "Yes";
   const named = (encounter, code) => [titled(code), listed(encounter, code) !== "Yes" && " (principal)"];
-  const spare = [...theirs].filter((code) => !ours.includes(code));
+  const paired = field === "diagnoses" && partners(ours, b[field]);
   const rows = ours.map((code) => {
     const own = { name: titled(code), ours: listed(a, code) };
     if (theirs.delete(code)) return { ...own, theirs: listed(b, code), match: "same" };
-    const other = field === "diagnoses" && spare.find((it) => theirs.has(it) && category(it) === category(code));
+    const other = paired && paired.get(code);
     return theirs.delete(other) ? { ...own, theirs: named(b, other), match: "alike" } : { ...own, match: "differs" };
   });
   return [...rows, ...[...theirs].map((code) => ({ name: titled(code), theirs: listed(b, code), match: "differs" }))];

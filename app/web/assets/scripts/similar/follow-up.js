@@ -41,7 +41,7 @@ function eventView(event, source) {
           {},
           `Cumulative risk among ${counted(n, "patient")}, ${CLOCKS[name] ?? "from the start of the encounter"}.`,
         ),
-        rateLegend(),
+        rateLegend(Boolean(curve)),
       ],
     },
     curve && curveView(event),
@@ -63,7 +63,14 @@ function nextView({ n, diagnoses }, size, source) {
     return rateRow("tr", [titled(it.code), fresh], figures);
   };
   const rows = () =>
-    diagnoses.map(({ code, title, ...figures }) => ({ code, name: label(code), returned: n, ...figures }));
+    diagnoses.map(({ code, title, interval, ...figures }) => ({
+      code,
+      name: label(code),
+      returned: n,
+      ...figures,
+      low: interval?.[0],
+      high: interval?.[1],
+    }));
   const [body, more] = shortened(diagnoses.map(row), DIAGNOSES, "diagnoses");
   const returned = `${tally({ count: n }, size)} came back.${n ? " Each share is among those who did." : ""}`;
   return card(

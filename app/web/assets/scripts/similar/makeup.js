@@ -32,20 +32,21 @@ function requireCell(field, code, wanted, words = "") {
 }
 
 /** A summary gives no count above all but 11 of the cohort. */
-function countRow(name, count, { size, summary }, requirement) {
-  const patients = tally({ count, at_least: summary && count === size - FEWEST }, size);
+const among = (count, { size, summary }) => tally({ count, at_least: summary && count === size - FEWEST }, size);
+
+function countRow(name, count, cohort, requirement) {
   return h(
     "tr",
     {},
     h("th", { scope: "row" }, name),
-    h("td.plot", {}, count !== null && bar({ value: count / size })),
-    h(count === 0 ? "td.patients.nobody" : "td.patients", {}, patients),
+    h("td.plot", {}, count !== null && bar({ value: count / cohort.size })),
+    h(count === 0 ? "td.patients.nobody" : "td.patients", {}, among(count, cohort)),
     requirement,
   );
 }
 
 function diagnosisRow({ code, count, category_count: related }, cohort) {
-  const wider = related > count && h("small.notes", {}, `${related} with any diagnosis in its category`);
+  const wider = related > count && h("small.notes", {}, `${among(related, cohort)} have a diagnosis in its category`);
   return countRow([label(code), wider], count, cohort, requireCell("diagnoses", code));
 }
 
@@ -61,8 +62,9 @@ function findingRow({ name, value: own, count }, cohort) {
 
 /** To require a number is to require one at least as far out, on the side of the median where this patient's lies. */
 function requireResult({ name, unit, median, value: own }) {
-  const [bound, sign] = own < median ? ["max", "≤"] : ["min", "≥"];
-  return requireCell("observations", name, { [bound]: own, unit: unit ?? undefined }, `${sign}\u00a0${own}`);
+  const [bounds, sign] =
+    own === median ? [{ min: own, max: own }, "="] : own < median ? [{ max: own }, "≤"] : [{ min: own }, "≥"];
+  return requireCell("observations", name, { ...bounds, unit: unit ?? undefined }, `${sign}\u00a0${own}`);
 }
 
 function resultRow(row, fact, size) {
@@ -95,7 +97,7 @@ function table(titles, rows, plural) {
   return rows.length > 0 && [h("table.rates", {}, heads(...titles, h("span.unseen", {}, "Filter")), body), more];
 }
 
-function csvRows({ age: ages, sex = {}, diagnoses, observations, findings = [] }, size) {
+function csvRows({ age: ages, sex = {}, diagnoses, observations, findings }, size) {
   const spread = ({ median, quartiles }) => ({
     median,
     lower_quartile: quartiles?.[0],
@@ -112,7 +114,7 @@ function csvRows({ age: ages, sex = {}, diagnoses, observations, findings = [] }
 }
 
 export function makeupView({ cohort: { makeup, size }, summary }, asked, source) {
-  const { diagnoses, findings = [], observations } = makeup;
+  const { diagnoses, findings, observations } = makeup;
   const results = new Map(Object.entries(asked.observations));
   const counts = (title, rows, draw) =>
     table(
@@ -133,6 +135,10 @@ export function makeupView({ cohort: { makeup, size }, summary }, asked, source)
       byDistance(observations).map((row) => resultRow(row, results.get(row.name), size)),
       "results",
     ),
-    counts("findings", findings, findingRow),
+    counts(
+      "findings",
+      findings.toSorted((a, b) => a.count - b.count),
+      findingRow,
+    ),
   );
 }

@@ -2,11 +2,11 @@
 
 import { bar } from "../bar.js";
 import { card } from "../card.js";
-import { brief, category, label } from "../codebook.js";
+import { brief, label, plain } from "../codebook.js";
 import { downloadButton } from "../csv.js";
 import { button, h } from "../dom.js";
 import { counted, day, dotted, person, value } from "../format.js";
-import { deathTag, principal, reason, setting } from "../record.js";
+import { deathTag, partners, principal, reason, setting } from "../record.js";
 import { compare } from "./compare.js";
 import { PARTS } from "./weights.js";
 
@@ -26,10 +26,11 @@ function line(selector, lead, texts) {
   );
 }
 
-/** This patient's diagnoses of which the other has nothing in the same category. */
+/** This patient's diagnoses for which the other has no partner, and no code that lies under it. */
 function lacking(asked, { diagnoses = [] }) {
-  const theirs = new Set(diagnoses.map(category));
-  return asked.diagnoses.filter((code) => !theirs.has(category(code)));
+  const paired = partners(asked.diagnoses, diagnoses);
+  const covered = (code) => code.startsWith("icd") && diagnoses.some((other) => other.startsWith(code));
+  return asked.diagnoses.filter((code) => !paired.get(code) && !covered(code));
 }
 
 /** A result that is alike but not equal shows both values, so that neither is taken for the other. */
@@ -47,7 +48,7 @@ function likeness(asked, { shared, encounter }) {
     !shared.length && h("span.facts", {}, "No code or unusual result in common"),
     line(".shares", "Shares", same),
     line(".shares", "Alike in", alike),
-    line(".lacks", "Lacks", lacking(asked, encounter).map(brief)),
+    line(".lacks", "Lacks", lacking(asked, encounter).map(plain)),
   ];
 }
 
@@ -79,7 +80,7 @@ function csvRow(asked, { patient_id, encounter_id, similarity, comparable, parts
   const { start, age, sex, diagnoses = [], medications = [], outcomes = {} } = encounter;
   const names = (codes) => codes.map(label).join("; ");
   const prefixed = (prefix, entries) => Object.fromEntries(entries.map(([name, it]) => [`${prefix}_${name}`, it]));
-  const plain = ([name, outcome]) => [name, typeof outcome === "object" ? value(outcome) : outcome];
+  const flat = ([name, outcome]) => [name, typeof outcome === "object" ? value(outcome) : outcome];
   return {
     ...{ rank: place + 1, patient_id, encounter_id, start, age, sex, similarity, comparable },
     ...prefixed("part", Object.entries(parts)),
@@ -88,7 +89,7 @@ function csvRow(asked, { patient_id, encounter_id, similarity, comparable, parts
     shares: names(shared.map(({ code }) => code)),
     lacks: names(lacking(asked, encounter)),
     treatments: names(medications),
-    ...prefixed("outcome", Object.entries(outcomes).map(plain)),
+    ...prefixed("outcome", Object.entries(outcomes).map(flat)),
   };
 }
 

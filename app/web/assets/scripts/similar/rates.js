@@ -35,10 +35,11 @@ export function rateTable(title, scale, body) {
   return h("table.rates", {}, heads(title, h("span.scale", {}, scale), "Patients", "Cohort", "All"), body);
 }
 
-export function rateLegend() {
+/** Beside a curve the same three things are a line, a band and a dashed line. */
+export function rateLegend(ofCurve = false) {
   const key = (part, text) => h("span", {}, h("span.bar.key", {}, h(`i.${part}`)), text);
   return h(
-    "p.legend",
+    ofCurve ? "p.legend.of-curve" : "p.legend",
     {},
     key("fill", "Cohort"),
     key("interval", "95% interval"),

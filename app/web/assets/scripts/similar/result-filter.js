@@ -24,6 +24,7 @@ export function bounds(low, high, complaint) {
 }
 
 export function rangeInWords({ min, max }, show = String, until = "up to") {
+  if (min !== undefined && min === max) return show(min);
   return [min !== undefined && `from ${show(min)}`, max !== undefined && `${until} ${show(max)}`]
     .filter(Boolean)
     .join(" ");
