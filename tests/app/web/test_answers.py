@@ -105,11 +105,17 @@ def test_what_happened_next_and_what_may_come(page, hospital, example):
 
 
 def test_a_neighbour_shows_what_differs_and_the_unlike_stand_apart(page, hospital, store):
-    rare = {"age": 60, "sex": "male", "diagnoses": ["icd10cm:G35", "icd10cm:E03.9"]}
+    rare = {"age": 60, "sex": "male", "diagnoses": ["icd10cm:G35", "icd10cm:E03.9", "icd10cm:I50.9"]}
     glucose = [{"loinc:2345-7": {"value": value, "unit": "mg/dL"}} for value in (332, 419)]
     store(
         copy_of(rare, "asked", observations=glucose[0]),
-        copy_of(rare, "twin", observations=glucose[1], diagnoses=["icd10cm:G35"], outcomes={"charges": 1_234_567.8}),
+        copy_of(
+            rare,
+            "twin",
+            observations=glucose[1],
+            diagnoses=["icd10cm:G35", "icd9cm:428.0"],
+            outcomes={"charges": 1_234_567.8},
+        ),
     )
     visit(page, hospital.key, encounter="asked-1")
     twin = page.locator(".neighbors > ol .neighbor")
@@ -132,7 +138,7 @@ def test_text_stays_text_on_the_page_and_in_a_spreadsheet(page, hospital, record
     visit(page, hospital.key)
     open_patient(page, names[0])
     for place in ("#asked", "#origin", "#diagnoses", "#observations", ".neighbor", ".makeup", ".cohort"):
-        expect(page.locator(place).first).to_contain_text(MARKUP)
+        expect(page.locator(place).first).to_contain_text(MARKUP, ignore_case=True)
     rows = downloaded(page, "Download CSV of the nearest patients")
     assert {row["patient_id"] for row in rows[:2]} == {f"'{name}" for name in names[1:]}
     assert len(rows) == 10

@@ -15,10 +15,10 @@ export function remember(item) {
 }
 
 /** What the server knows of a code. A stored result has its `form`, and its `units` or `values`. */
-export const described = (code) => known.get(code) ?? { code, label: code };
+export const described = (code) => known.get(code) ?? { code, label: code, family: code };
 
 /** Whether two diagnoses are of one category, even if one is in ICD-9 and the other in ICD-10. */
-export const related = (a, b) => category(a) === category(b) || (described(a).family ?? a) === described(b).family;
+export const related = (a, b) => category(a) === category(b) || described(a).family === described(b).family;
 
 /** Results that have the same label are told apart by their codes, or by their systems where those are words. */
 export function label(code) {
