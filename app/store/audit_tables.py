@@ -67,7 +67,6 @@ jobs = Table(
     Column("error", Text),
     Column("number", Number),  # the order in which they were started
     Column("started", Double),  # null for a job of release 0.1.0
-    extend_existing=True,
 )
 
 # On SQLite these tables are in the trail's own file.
