@@ -52,17 +52,28 @@ def _stated(record: Record) -> Record:
     return cast("Record", {**record, "outcomes": _given_outcomes(record)})
 
 
+def _with_given(record: Record, outcomes: Mapping[str, object]) -> Record:
+    """The record with these outcomes as the user's own."""
+    derived = [name for name in record.get("derived", ()) if name not in outcomes]
+    fields = {name: value for name, value in record.items() if name != "derived"}
+    fields["outcomes"] = {**record.get("outcomes", {}), **outcomes}
+    return cast("Record", fields | {"derived": derived} if derived else fields)
+
+
+def _as_corrected(record: Record, stored: Record) -> Record:
+    """A user who reads a record, changes a derived outcome and posts it back has given that outcome."""
+    before, now = stored.get("outcomes", {}), record.get("outcomes", {})
+    changed = {name: it for name, it in now.items() if name in record.get("derived", ()) and it != before.get(name)}
+    return _with_given(record, changed) if changed and "derived" in stored else record
+
+
 def _from_facts(record: Record, source: str, place: str, old: Version | None) -> Version:
     """The outcomes that a user gave for this encounter outlive the record in which they came."""
     kept = old and old.standing.kept_outcomes
     if old and old.standing.origin == Origin.GIVEN:
         kept = json_or_none(_given_outcomes(old.record))
     if kept:
-        outcomes = orjson.loads(kept)
-        derived = [name for name in record.get("derived", ()) if name not in outcomes]
-        fields = {name: value for name, value in record.items() if name != "derived"}
-        fields |= {"outcomes": record.get("outcomes", {}) | outcomes} | ({"derived": derived} if derived else {})
-        record = cast("Record", fields)
+        record = _with_given(record, orjson.loads(kept))
     standing = old.standing if old else Standing(source, Origin.FACTS)
     standing = standing._replace(source=source, origin=Origin.FACTS, posted=0, kept_outcomes=kept)
     return Version(record, standing, place, old and old.row)
@@ -93,7 +104,7 @@ def _take_given(versions: dict[str, Version], given: Version, since: int) -> Non
         versions[key] = given
     elif given.standing.posted:  # a correction stays in its source, whose as-of day goes on applying to it
         standing = old.standing._replace(origin=Origin.GIVEN, posted=given.standing.posted, kept_outcomes=None)
-        versions[key] = given._replace(standing=standing, row=old.row)
+        versions[key] = Version(_as_corrected(given.record, old.record), standing, given.place, old.row)
     elif old.standing.posted > since or is_same(_stated(old.record), _stated(given.record)):
         versions[key] = old._replace(place=given.place)
     else:

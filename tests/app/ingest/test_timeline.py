@@ -118,6 +118,15 @@ def test_a_posted_record_stands_until_its_facts_change_and_its_outcomes_for_good
         assert (record["age"], record["outcomes"]) == (73, {"died": True, "score": 3, "length_of_stay_days": 4})
 
 
+@on_sqlite
+def test_a_derived_outcome_that_is_corrected_becomes_the_users(empty):
+    empty.feed(FIRST)
+    record = get(empty, "a")
+    empty.store(record | {"outcomes": record["outcomes"] | {"length_of_stay_days": 6}})
+    empty.feed([BACK], as_of="2024-06-01")
+    assert get(empty, "a")["outcomes"] == {"died": False, "length_of_stay_days": 6, "readmitted_30d": True}
+
+
 def test_facts_supersede_the_records_of_a_released_store_with_their_outcomes(empty):
     owners = {"a": "old", "inner": "p", "void": "p", "other": "p"}
     empty.load({"patient_id": p, "encounter_id": key, "outcomes": {"died": True}} for key, p in owners.items())
