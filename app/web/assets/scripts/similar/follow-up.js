@@ -72,7 +72,10 @@ function nextView({ n, diagnoses }, size, source) {
       high: interval?.[1],
     }));
   const [body, more] = shortened(diagnoses.map(row), DIAGNOSES, "diagnoses");
-  const returned = `${tally({ count: n }, size)} came back.${n ? " Each share is among those who did." : ""}`;
+  const returned =
+    n === 0
+      ? "No later encounter is recorded for these patients."
+      : `${tally({ count: n }, size)} came back. Each share is among those who did.`;
   return card(
     ".returns",
     {

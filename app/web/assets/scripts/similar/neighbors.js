@@ -37,7 +37,10 @@ function lacking(asked, { diagnoses = [] }) {
 function likeness(asked, { shared, encounter }) {
   const [ours, theirs] = [asked, encounter].map(({ observations = {} }) => new Map(Object.entries(observations)));
   const [same, alike] = [[], []];
-  for (const { code } of shared) {
+  // A model whose labels are diagnoses does not read them, and so leaves them out of `shared`.
+  const both = asked.diagnoses.filter((code) => encounter.diagnoses?.includes(code));
+  const common = new Set([...shared.map(({ code }) => code), ...both]);
+  for (const code of common) {
     const [own, other] = [ours, theirs].map((side) => side.has(code) && value(side.get(code)));
     if (code === principal(encounter)) same.unshift("this diagnosis");
     else if (!other || theirs.get(code) === true) same.push(brief(code));
@@ -45,7 +48,7 @@ function likeness(asked, { shared, encounter }) {
     else alike.push(`${label(code)} ${other}${own ? ` (this patient: ${own})` : ""}`);
   }
   return [
-    !shared.length && h("span.facts", {}, "No code or unusual result in common"),
+    !common.size && h("span.facts", {}, "No code or unusual result in common"),
     line(".shares", "Shares", same),
     line(".shares", "Alike in", alike),
     line(".lacks", "Lacks", lacking(asked, encounter).map(plain)),
