@@ -81,7 +81,7 @@ class Hits:
     """Rows in order of distance, and then of tie. Hit i has `sizes[i]` bytes of `vectors`, from `starts[i]` on."""
 
     keys: Ints  # [HIT_KEYS, k]
-    vectors: Bytes
+    vectors: Bytes  # always read-only, since Numba would compile a reader again for a writable array
 
     def __len__(self) -> int:
         return int(self.keys.shape[1])
@@ -107,4 +107,4 @@ class Hits:
         return self.keys[SIZES]  # type: ignore[no-any-return]
 
 
-NO_HITS = Hits(np.empty((HIT_KEYS, 0), np.int64), np.empty(0, np.uint8))
+NO_HITS = Hits(np.empty((HIT_KEYS, 0), np.int64), np.frombuffer(b"", np.uint8))

@@ -6,7 +6,7 @@ A candidate is one word, its position above its distance, with its tie at the sa
 import numpy as np
 from numba import types
 
-from index.blocks import GROUP, ID, KEYS, SIZE_BITS, SPAN, Blocks
+from index.blocks import GROUP, ID, KEYS, SIZE_BITS, SPAN, Blocks, read_only
 from index.kernels.intrinsics import Pointer, copy_bytes, flat, given, kernel, prefetch, step
 from index.rows import DISTANCES, GROUPS, HIT_KEYS, IDS, SIZES, STARTS, TIES, Bytes, Hits, Ints
 
@@ -111,4 +111,4 @@ def merge(left: Hits, right: Hits, n: int) -> Hits:
     keys = np.empty((HIT_KEYS, min(n, len(left) + len(right))), np.int64)
     vectors = np.empty(left.sizes.sum() + right.sizes.sum(), np.uint8)
     _merge(left.keys, left.vectors, right.keys, right.vectors, keys, vectors)
-    return Hits(keys, vectors)
+    return Hits(keys, read_only(vectors))

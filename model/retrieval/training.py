@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ehr.encounter import Encounter, Record
 from ehr.errors import NearcaseError
@@ -23,7 +24,7 @@ from model.retrieval.labels import too_fine
 from model.retrieval.outcomes import Times, outcome_targets
 from model.retrieval.profile import train_profile
 from model.retrieval.retriever import Retriever, RetrieverSettings
-from model.retrieval.score import SIMILARITY, Forecasts
+from model.retrieval.score import SIMILARITY, Bytes, Forecasts
 from model.training import Epoch, Progress, seeded, silent
 
 MIN_ENCOUNTERS = 40
@@ -170,7 +171,7 @@ def _shelf(reader: FactReader, record: Record) -> tuple[tuple[int, ...], float]:
     return codes[0].keys[-1:] if codes else (), record.get("age", -1)
 
 
-def _end_to_end(vectors: Sequence[bytes]) -> tuple[np.ndarray, np.ndarray]:
+def _end_to_end(vectors: Sequence[bytes]) -> tuple[Bytes, NDArray[np.int64]]:
     return np.frombuffer(b"".join(vectors), np.uint8), np.cumsum([0, *map(len, vectors[:-1])])
 
 

@@ -70,6 +70,7 @@ def _check(index, rows, bits, n, where):
     np.testing.assert_array_equal(hits.ids, rows.ids[first])
     np.testing.assert_array_equal(hits.groups, rows.groups[first])
     np.testing.assert_array_equal(hits.sizes, rows.vector_sizes[first])
+    assert not hits.vectors.flags.writeable
     found, stored = hits.vectors.tobytes(), rows.vectors.tobytes()
     for start, own, size in zip(hits.starts, offsets(rows.vector_sizes)[first], hits.sizes, strict=True):
         assert found[start : start + size] == stored[own : own + size]
