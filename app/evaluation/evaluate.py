@@ -103,7 +103,7 @@ def score(
         if prediction is None:
             skipped["predictor"] = "No test patient has a return visit with a diagnosis."
 
-    sentences = _retrieval_verdict(retrieval) if model.retriever else []
+    sentences = _retrieval_verdict(retrieval, model.retriever.settings.labels) if model.retriever else []
     if model.predictor:
         sentences.append(verdict("Prediction", prediction["metrics"] if prediction else {}))
     parts = {"retriever": model.retriever, "predictor": model.predictor}
@@ -122,7 +122,7 @@ def score(
     }
 
 
-def _retrieval_verdict(report: RetrievalReport | None) -> list[str]:
+def _retrieval_verdict(report: RetrievalReport | None, labels: str) -> list[str]:
     """Whether neighbours are alike, and whether what they show of treatment is true, for full and brief queries."""
 
     def both(metric: str, title: str) -> dict[str, Compared]:
@@ -131,7 +131,8 @@ def _retrieval_verdict(report: RetrievalReport | None) -> list[str]:
 
     sentences = [verdict("Retrieval", both("likeness", "likeness for"), "likeness, for full and brief queries")]
     if treatment := both("drug_skill@10", "the first 10 of") | both("drug_skill@50", "the first 50 of"):
-        sentences.append(verdict("Its picture of treatment", treatment, "the first 10 and the first 50 neighbours"))
+        subject = "treatment" if labels == "medications" else labels
+        sentences.append(verdict(f"Its picture of {subject}", treatment, "the first 10 and the first 50 neighbours"))
     return sentences
 
 

@@ -49,7 +49,7 @@ class Candidates(NamedTuple):
 
 
 def gather(search: Search, query: Query, retriever: Retriever, lengths: Lengths) -> Candidates:
-    same_age, same_disease = peers(query), like_diagnoses(query)
+    same_age, same_disease = peers(query), like_diagnoses(query.diagnoses)
     like_cases = search.narrowed(same_age & same_disease)
     nearest = search.shortlist(lengths.everyone, FIXED_PLACES)
     length = max(lengths.comparable, len(nearest))

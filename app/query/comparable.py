@@ -3,6 +3,7 @@
 import math
 
 from index.where import EVERYTHING, MAX_QUORUM, Quorum, Where
+from model.retrieval.emphasis import Diagnoses
 from model.retrieval.facts import ADULT, CHILD, IS_ADULT, IS_CHILD, term
 from model.retrieval.retriever import Query
 
@@ -16,9 +17,9 @@ def peers(query: Query) -> Where:
     return Where(none_of=(IS_ADULT,)) if age < CHILD else Where(none_of=(IS_CHILD,)) if age >= ADULT else EVERYTHING
 
 
-def like_diagnoses(query: Query) -> Where:
+def like_diagnoses(diagnoses: Diagnoses) -> Where:
     """The principal diagnosis's category or, where there are no ranks, about half of the categories by rarity."""
-    codes, ranked = query.diagnoses
+    codes, ranked = diagnoses
     if not codes:
         return EVERYTHING
     rarities = {term(code.keys[-1]): code.category_rarity for code in (codes[:1] if ranked else codes)}

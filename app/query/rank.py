@@ -7,11 +7,13 @@ import numpy as np
 
 from app.indexing.encoding import decode, encode
 from app.query.candidates import FIXED_PLACES, Lengths, gather
+from app.query.comparable import like_diagnoses
 from ehr.encounter import Record
 from ehr.history import histories_among
 from index.rows import DISTANCES, GROUPS, IDS, TIES, Hits, Ints
 from index.search import Index
 from index.where import EVERYTHING, Where
+from model.retrieval.emphasis import Diagnoses
 from model.retrieval.retriever import Query, Retriever
 from model.retrieval.score import SIMILARITY, Numbers, compiled
 
@@ -44,6 +46,20 @@ def rank(
 ) -> Ranking:
     """`k` is at most `FIXED_PLACES`. An index that cannot count its own rows needs to be given the `lengths`."""
     lengths = lengths or Lengths.of(retriever, len(index), reweighted=False)
+    if "diagnoses" in retriever.features.fields or not (listed := query.encounter.get("diagnoses")):
+        return _rank(retriever, index, query, k, cohort, where, lengths)
+    # This model's labels are diagnoses, so they must not shape its list. They only say who is comparable.
+    codes = [retriever.reader.code("diagnoses", code) for code in listed]
+    same_disease = like_diagnoses(Diagnoses.of(codes, query.encounter.get("diagnoses_ranked", True)))
+    blind = _rank(retriever, index, query, k, 0, where, lengths)
+    like = _rank(retriever, index, query, FIXED_PLACES, cohort, where & same_disease, lengths)
+    comparable = [is_peer and row in like.ids for row, is_peer in zip(blind.ids, blind.comparable, strict=True)]
+    return blind._replace(comparable=comparable, cohort=like.cohort, anyone_comparable=like.anyone_comparable)
+
+
+def _rank(
+    retriever: Retriever, index: Index, query: Query, k: int, cohort: int, where: Where, lengths: Lengths
+) -> Ranking:
     comparable, others, like_cases = gather(index.near(query.code, where), query, retriever, lengths)
     keys, scores = _scored(retriever, query, comparable + others)
     like = sum(map(len, comparable))

@@ -88,10 +88,11 @@ class FactReader:
     def read(self, encounter: Encounter) -> tuple[Facts, list[int]]:
         """The encounter's facts, and the terms by which a search can find it: its codes, age and unusual results."""
         found = dict(self._sexes.get(encounter.get("sex", ""), ()))
-        diagnoses, keys = self.codes(encounter, "diagnoses"), set[int]()
+        diagnoses = self.codes(encounter, "diagnoses")
+        # Diagnoses that are the labels are no facts to compare, but they still decide who is comparable.
+        keys = {own for code in encounter.get("diagnoses", ()) for own in self.code("diagnoses", code).keys}
         for code in diagnoses:
             found |= code.facts
-            keys.update(code.keys)
         if diagnoses and encounter.get("diagnoses_ranked", True):
             found[diagnoses[0].as_principal] = 0
             keys.add(diagnoses[0].as_principal)

@@ -7,6 +7,9 @@ import pytest
 
 from app.query.candidates import Lengths
 from app.query.rank import index_of, rank
+from ehr.terminology.trees import Terminology
+from model.retrieval.retriever import RetrieverSettings
+from model.retrieval.training import train_retriever
 from tests.support.site import anonymous, copy_of
 
 CREATININE = "loinc:2160-0"
@@ -174,3 +177,14 @@ def test_short_lists_of_candidates_keep_what_scoring_every_row_finds(settings, m
         comparable = dict(zip(every.ids, every.comparable, strict=True))
         assert all(comparable.get(row, own) == own for row, own in zip(few.ids, few.comparable, strict=True))
     assert np.mean(kept) > 0.95
+
+
+def test_diagnoses_that_are_the_labels_decide_who_is_comparable_and_not_the_order(settings, records):
+    retriever = train_retriever(records[30:200], records[:30], Terminology(), RetrieverSettings(labels="diagnoses"))
+    index, bare = index_of(retriever, records), anonymous(records[0]) | {"diagnoses": []}
+    blind, told = (
+        rank(retriever, index, retriever.query(bare | own), 50, 50) for own in ({}, {"diagnoses": ["icd10cm:I10"]})
+    )
+    assert told.ids == blind.ids and all(blind.comparable)
+    assert told.comparable == ["icd10cm:I10" in records[row]["diagnoses"] for row in told.ids]
+    assert len(told.cohort) == 50 and all("icd10cm:I10" in records[row]["diagnoses"] for row in told.cohort)
