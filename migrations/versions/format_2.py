@@ -1,9 +1,12 @@
-"""Format 2 of the schema."""
+"""Format 2 of the schema. On SQLite the records and the audit trail are two files, and each gets its own part."""
 
+import json
 import secrets
 
 import sqlalchemy as sa
 from alembic import context, op
+
+from model.cards import converted_card
 
 revision = "0002"
 down_revision = "0001"
@@ -17,6 +20,12 @@ def upgrade() -> None:
         rename_to_plain_words()
         derive_by_patient()
         add_timeline()
+        add_pending_entries_and_job_order()
+        forget_encodings()
+        convert_cards()
+    if "audit" in parts:
+        extend_trail()
+        create_sign_ins()
 
 
 def rename_to_plain_words() -> None:
@@ -75,3 +84,75 @@ def add_timeline() -> None:
         sa.Column("secret", sa.Text, nullable=False),
     )
     op.bulk_insert(table, [{"number": 0, "secret": secrets.token_hex(16)}])
+
+
+def add_pending_entries_and_job_order() -> None:
+    op.create_table(
+        "pending_entries",
+        sa.Column("id", Number, primary_key=True, autoincrement=False),
+        sa.Column("request_id", sa.Text),
+        sa.Column("entry", sa.Text, nullable=False),
+    )
+    op.add_column("jobs", sa.Column("number", Number))
+    op.add_column("jobs", sa.Column("started", sa.Double))
+    op.execute("UPDATE jobs SET number = (SELECT count(*) FROM jobs AS other WHERE other.id <= jobs.id)")
+
+
+def forget_encodings() -> None:
+    """An encoding is now a whole row of the index. The first snapshot that is built makes them again."""
+    connection = op.get_bind()
+    for generation, servers in connection.execute(
+        sa.text("SELECT DISTINCT generation, servers FROM compactions")
+    ).all():
+        for number in range(len(servers.split())):
+            op.execute(f"DROP FOREIGN TABLE IF EXISTS {generation}_{number}")
+    op.execute("DELETE FROM compactions")
+    op.execute("DELETE FROM encodings")
+    op.drop_column("models", "vector_bytes")
+
+
+def convert_cards() -> None:
+    connection, models = op.get_bind(), sa.table("models", sa.column("id"), sa.column("card"))
+    for model_id, card in connection.execute(sa.select(models)).all():
+        converted = json.dumps(converted_card(json.loads(card)))
+        connection.execute(sa.update(models).where(models.c.id == model_id).values(card=converted))
+
+
+def extend_trail() -> None:
+    for name, kind in (("subjects", sa.Integer()), ("shown", sa.Integer()), ("change", Number)):
+        op.add_column("audit", sa.Column(name, kind))
+    is_change = sa.text("change IS NOT NULL")
+    op.create_index(
+        "ix_audit_change", "audit", ["change"], unique=True, sqlite_where=is_change, postgresql_where=is_change
+    )
+    op.create_table(
+        "audit_segments",
+        sa.Column("first_entry", Number, primary_key=True, autoincrement=False),
+        sa.Column("last_entry", Number, nullable=False),
+        sa.Column("earliest", sa.Double, nullable=False),
+        sa.Column("latest", sa.Double, nullable=False),
+    )
+    op.create_table(
+        "audit_patients",
+        sa.Column("segment", Number, primary_key=True, autoincrement=False),
+        sa.Column("patient", sa.Text, primary_key=True),
+        sa.Column("entry", Number, primary_key=True, autoincrement=False),
+        sqlite_with_rowid=False,
+    )
+
+
+def create_sign_ins() -> None:
+    op.create_table(
+        "sign_ins",
+        sa.Column("digest", sa.Text, primary_key=True),
+        sa.Column("person", sa.Text, nullable=False),
+        sa.Column("began", sa.Double, nullable=False),
+        sa.Column("seen", sa.Double, nullable=False),
+        sa.Column("launches", sa.Text),
+    )
+    op.create_table(
+        "patients_shown",
+        sa.Column("person", sa.BigInteger, primary_key=True),
+        sa.Column("patient", sa.BigInteger, primary_key=True),
+        sa.Column("at", sa.Double, nullable=False),
+    )
