@@ -40,7 +40,7 @@ ROWS_PER_EPOCH = 50_000
 MIN_DRAWN = 60_000  # cases in all, however many passes that takes
 BATCH = 256
 _STEPS = 16  # in an epoch at least, by smaller batches where there are few cases
-_QUICK_RATE = 2e-2
+_QUICK_RATE = 4e-2
 
 Patients = list[Patient]
 
