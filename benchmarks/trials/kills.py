@@ -58,7 +58,8 @@ class Ledger:
         assert facts == fed, "the timeline and the records differ"
         for name, value in [("round", str(self.round)), ("load", str(self.round))]:
             tagged = {record["patient_id"] for record in stored if record.get("tags", {}).get(name) == value}
-            cohort = rig.retrieve(rig.records[0], http, cohort=1_000, filter={"tags": {name: [value]}})["cohort"]
+            anyone = {"sex": "female"}  # with no age and no diagnosis, every patient is comparable
+            cohort = rig.retrieve(anyone, http, cohort=1_000, filter={"tags": {name: [value]}})["cohort"]
             assert cohort["size"] == min(1_000, len(tagged)), "the index and the store differ"
 
 
