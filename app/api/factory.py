@@ -15,7 +15,6 @@ from app.api import admin, cds, codes, health, openapi, page, problems, queries,
 from app.api.bodies import Budget
 from app.api.metrics import Metrics
 from app.api.observe import Observe
-from app.api.scheduling import Scheduler
 from app.api.trail import Refusals
 from app.indexing import maintenance
 from app.indexing.catching_up import TimedFollower
@@ -30,7 +29,7 @@ Nearcase supports a clinician's judgement. It is not a certified medical device.
 ROUTERS = [module.router for module in (queries, records, codes, admin, cds, sign_in, health, page)]
 
 
-def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, only_worker: bool = True) -> FastAPI:
+def create_app(settings: Settings, on_ready: Callable[[], None] | None = None) -> FastAPI:
     service = Service(settings)
     follower, refusals = TimedFollower(service), Refusals()
 
@@ -72,5 +71,4 @@ def create_app(settings: Settings, on_ready: Callable[[], None] | None = None, o
     sign_in.configure(app, settings)
     cds.configure(app, settings)
     app.state.self_contained = service.database.embedded and not settings.redis_url
-    app.state.scheduler = Scheduler(only_worker)
     return app

@@ -120,8 +120,8 @@ class Guarded(APIRoute):
             return await run_in_lane(lane, self._respond, work)
         if self.is_query and state.self_contained and (serving := call.follower.if_current()):
             call.checked = serving  # so nothing in this query can wait on the network, or on a build
-            response: Response = await state.scheduler.run(serving.population.encounters, self._respond, work)
-            return response
+            # It runs on the event loop itself. That is unusual, but a trip to a thread and back would add a fifth.
+            return self._respond(work)
         return await run_in_threadpool(self._respond, work)
 
     def _admit(self, work: _Work) -> None:

@@ -31,7 +31,7 @@ def check_port(host: str, port: int) -> None:
         raise NearcaseError("cannot_listen", f"Cannot listen on {host} port {port}: {error.strerror}") from None
 
 
-def _worker(settings: Settings, on_ready: Callable[[], None] | None, only_worker: bool) -> "FastAPI":
+def _worker(settings: Settings, on_ready: Callable[[], None] | None) -> "FastAPI":
     """The application of a process that does nothing but serve it. A parent of workers never imports it."""
     import torch
 
@@ -39,7 +39,7 @@ def _worker(settings: Settings, on_ready: Callable[[], None] | None, only_worker
     from app.query.readiness import warm_up
 
     torch.set_num_threads(1)  # the cores are for the workers
-    app = create_app(settings, on_ready, only_worker)
+    app = create_app(settings, on_ready)
     # A first start may have to build an index. After a while the worker listens anyway, and reports itself not ready.
     warming = threading.Thread(target=warm_up, args=[app.state.follower], name="warm-up", daemon=True)
     warming.start()
@@ -53,7 +53,7 @@ def _worker(settings: Settings, on_ready: Callable[[], None] | None, only_worker
 
 
 def spawned_worker() -> "FastAPI":
-    return _worker(read_settings(), None, only_worker=False)
+    return _worker(read_settings(), None)
 
 
 def serve(settings: Settings, host: str, port: int, workers: int, on_ready: Callable[[], None] | None = None) -> None:
@@ -64,7 +64,7 @@ def serve(settings: Settings, host: str, port: int, workers: int, on_ready: Call
     # Uvicorn raises the signal again once it has stopped, and by then it is no failure.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     if workers == 1:
-        uvicorn.run(_worker(settings, on_ready, only_worker=True), **options)
+        uvicorn.run(_worker(settings, on_ready), **options)
         return
     read_config(settings.cds_config)  # a worker that cannot start would only be started again
     read_sign_in_config(settings.sign_in_config)
