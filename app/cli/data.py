@@ -180,7 +180,9 @@ def list_sources() -> None:
 
 @terminology.command("add")
 def add_terminology(
-    file: Annotated[Path, typer.Argument(help="A table of code, title, parent and maps_to, or an Athena folder.")],
+    file: Annotated[
+        Path, typer.Argument(help="A table of code, title, parent and maps_to, an Athena folder, or the NDC Directory.")
+    ],
 ) -> None:
     """Add a table of concepts. Filters and cohorts use it at once, and models from their next training."""
     from app.cli.session import audited
