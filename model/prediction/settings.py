@@ -18,6 +18,7 @@ class PredictorSettings:
     dropout: float = 0.1
     decay: float = 30.0  # AdamW's, times the steps in an epoch, so that little data is held closer to the prior
     rate: float = 2e-3
+    few_cases: float = 0.5  # times the rate, where cases are so few that every epoch is run
     rho: float = 1.0
     tau: float = 5.0
     hierarchy_loss: bool = False
@@ -43,6 +44,7 @@ PUBLISHED = PredictorSettings(
     dropout=0.0,
     decay=0.0,
     rate=1e-3,
+    few_cases=1.0,
     rho=0.5,
     tau=2.0,
     hierarchy_loss=True,

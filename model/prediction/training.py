@@ -195,7 +195,9 @@ def fit_predictor(data: Prepared, settings: PredictorSettings, progress: Progres
     batch = min(BATCH, max(8, rows // _STEPS))
     epochs = min(settings.epochs, math.ceil(max(settings.passes * rows, MIN_DRAWN) / min(rows, ROWS_PER_EPOCH)))
     schedule = Schedule(epochs, settings.patience, batch, ROWS_PER_EPOCH, settings.average * epochs)
-    optimizer = _optimizer(network, max(_STEPS, min(rows, ROWS_PER_EPOCH) / batch))
+    # At the full rate, a small store's training stops early, and leaves middling probabilities too low.
+    rate = settings.rate * (settings.few_cases if rows * settings.epochs <= MIN_DRAWN else 1)
+    optimizer = _optimizer(network, rate, max(_STEPS, min(rows, ROWS_PER_EPOCH) / batch))
     stage = "Training the predictor"
     curve = fit(
         network,
@@ -212,13 +214,13 @@ def fit_predictor(data: Prepared, settings: PredictorSettings, progress: Progres
     return Predictor(data.features, data.nodes, network.cpu(), data.basis, curve)
 
 
-def _optimizer(network: HLDL, steps: float) -> torch.optim.Optimizer:
+def _optimizer(network: HLDL, rate: float, steps: float) -> torch.optim.Optimizer:
     """The recurrence's two small layers learn faster and freely, which is what lets a small registry train them."""
     quick = {"recurrence.hidden", "recurrence.chance"}
     groups: dict[bool, list[Tensor]] = {False: [], True: []}
     for name, weight in network.named_parameters():
         groups[name.rpartition(".")[0] in quick].append(weight)
-    own = {"params": groups[False], "lr": network.settings.rate, "weight_decay": network.settings.decay / steps}
+    own = {"params": groups[False], "lr": rate, "weight_decay": network.settings.decay / steps}
     return torch.optim.AdamW([own, {"params": groups[True], "lr": _QUICK_RATE, "weight_decay": 0}], fused=True)
 
 
