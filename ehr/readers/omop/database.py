@@ -20,11 +20,6 @@ from ehr.timeline.facts import Unit
 from ehr.timeline.rows import Table
 
 _FETCHED_ROWS = 50_000
-_URL = re.compile(r"([A-Za-z][\w+]+)://")
-
-
-def is_url(text: str) -> bool:
-    return bool(_URL.match(text))
 
 
 def shown(url: str) -> str:
