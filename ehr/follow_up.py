@@ -1,7 +1,7 @@
 """What followed each of a patient's encounters: death, readmission, other events, and the next encounter's diagnoses.
 
-A patient's follow-up is made from their own records. What depends on the rest of the store, namely a source's as-of
-date and whether it records an event at all, is applied when the follow-up is read. Times are whole calendar days.
+A patient's follow-up is made from their own records. What depends on the rest of the store is applied when it is read:
+a source's as-of date, whether it records an event at all, and which deaths it knows of. Times are whole calendar days.
 """
 
 import math
@@ -25,16 +25,23 @@ CENSORED, OCCURRED, DIED_FIRST = 0, 1, 2
 EVENTS, NEXT, AS_OF = "events", "next_diagnoses", "as_of"
 RETURNED = ("returned", "", "")
 
-# [days, status]. A readmission that the as-of date may cut short has the day number of the discharge as a third item.
-# If it is also CENSORED, nothing has happened since the discharge, and its days run to the as-of date.
+# [days, status]. A time that the as-of date may cut short has the day number from which it runs as a third item.
+# If it is also CENSORED, nothing has happened since that day, and its days run to the as-of date.
 Time = list[int]
+
+# The time to death can depend on which deaths a source knows of, and one patient's records do not show that. So an
+# encounter keeps both readings of its time, and `app/indexing/followed.py` chooses one for the whole source.
+# A patient who has a `followed_until` and is alive, or who died before that day, has one reading, named DEATH.
+DEAD_AT_CUTOFF, DEAD_AFTER_LAST_SEEN = "death/cutoff", "death/last_seen"  # died on or after `followed_until`
+DEAD_AT_CONTACT, DEAD_AT_DEATH = "death/dead_contact", "death/dead"  # died, and has no `followed_until`
+ALIVE_AT_CONTACT, ALIVE_AT_AS_OF = "death/alive_contact", "death/alive"  # alive, and has no `followed_until`
 
 
 class FollowUp(TypedDict, total=False):
     """What followed one encounter. It is plain JSON, and empty where nothing is known."""
 
     stated: dict[str, Time]  # the record's own outcomes that are times to an event
-    derived: dict[str, Time]  # death and readmission, from the patient's dates
+    derived: dict[str, Time]  # readmission and the readings of death, from the patient's dates
     source: str  # of the derived times
     recurring: list[str]  # the next encounter's diagnoses that the patient had before; absent if they did not return
     new: list[str]  # and its other diagnoses
@@ -71,23 +78,29 @@ def _death_day(records: Sequence[Encounter]) -> int | None:
     return day_number(dates[-1]) if dates else None
 
 
-def _deaths(records: Sequence[Encounter], died: int | None) -> Iterator[Time | None]:
-    """A living patient is censored at their last contact, or at `followed_until` where that is later.
-
-    So is one who died after `followed_until`: past that day only the dead would be followed, and the risk would be 1.
-    """
-    stated = [day_number(record["followed_until"]) for record in records if "followed_until" in record]
-    followed = max([*stated, *filter(None, map(_last_day, records))], default=0)
+def _deaths(records: Sequence[Encounter], died: int | None, as_of: int | None) -> Iterator[dict[str, Time]]:
+    """Each record's time to death, in each of its readings."""
+    stated = max((day_number(it["followed_until"]) for it in records if "followed_until" in it), default=0)
+    followed = max([stated, *filter(None, map(_last_day, records))])
     undated_death = died is None and has_died(records)
     for record in records:
-        if "start" not in record or undated_death:
-            yield None
-        elif died is None or (stated and died > followed):
-            yield [max(0, followed - day_number(record["start"])), CENSORED]
+        start = day_number(record["start"]) if "start" in record else None
+        # A day's grace covers time zones. An encounter later than that is paperwork, and has nothing to follow.
+        if start is None or undated_death or (died is not None and died < start - 1):
+            yield {}
+            continue
+        censored = [max(0, followed - start), CENSORED]
+        if died is None:
+            yield {DEATH: censored} if stated else {ALIVE_AT_CONTACT: censored, ALIVE_AT_AS_OF: [0, CENSORED, start]}
+            continue
+        death = [max(0, died - start), OCCURRED]
+        if died < stated:
+            yield {DEATH: death}
+        elif stated:
+            yield {DEAD_AT_CUTOFF: death if died <= followed else censored, DEAD_AFTER_LAST_SEEN: death}
         else:
-            days = died - day_number(record["start"])
-            # A day's grace covers time zones. An encounter later than that is paperwork, and has nothing to follow.
-            yield [max(0, days), OCCURRED] if days >= -1 else None
+            in_care = died <= followed + 1
+            yield {DEAD_AT_CONTACT: death if in_care else censored, DEAD_AT_DEATH: _time(start, died, OCCURRED, as_of)}
 
 
 def _readmissions(records: Sequence[Encounter], died: int | None, as_of: int | None) -> Iterator[Time | None]:
@@ -106,16 +119,16 @@ def _readmissions(records: Sequence[Encounter], died: int | None, as_of: int | N
         if (died is not None and died <= discharged) or in_hospital_until[later - 1] > end:
             yield None
         elif readmitted is not None and (died is None or readmitted <= died):
-            yield _after_discharge(discharged, readmitted, OCCURRED, as_of)
+            yield _time(discharged, readmitted, OCCURRED, as_of)
         elif died is not None:
-            yield _after_discharge(discharged, died, DIED_FIRST, as_of)
+            yield _time(discharged, died, DIED_FIRST, as_of)
         else:
             yield [0, CENSORED, discharged]
 
 
-def _after_discharge(discharged: int, day: int, status: int, as_of: int | None) -> Time:
-    time = [max(0, day - discharged), status]
-    return time if as_of is None or day <= as_of else [*time, discharged]
+def _time(first_day: int, last_day: int, status: int, as_of: int | None) -> Time:
+    time = [max(0, last_day - first_day), status]
+    return time if as_of is None or last_day <= as_of else [*time, first_day]
 
 
 def stated_times(record: Encounter, death: Time | None = None) -> dict[str, Time]:
@@ -172,12 +185,15 @@ def follow_ups(
     """
     found = list(_next_diagnoses(records, terminology))
     died = _death_day(records)
-    times = zip(_deaths(records, died), _readmissions(records, died, as_of), strict=True)
-    for place, (death, readmission) in enumerate(times):
-        if stated := stated_times(records[place], death):
+    times = zip(records, _deaths(records, died, as_of), _readmissions(records, died, as_of), strict=True)
+    for place, (record, deaths, readmission) in enumerate(times):
+        death = [max(0, died - day_number(record["start"])), OCCURRED] if deaths and died else None
+        if stated := stated_times(record, death):
             found[place]["stated"] = stated
-        pairs = ((DEATH, death), (READMISSION, readmission))
-        if derived := {name: time for name, time in pairs if time and name not in stated}:
+        derived = {} if DEATH in stated else deaths
+        if readmission and READMISSION not in stated:
+            derived[READMISSION] = readmission
+        if derived:
             found[place]["derived"] = derived
             found[place]["source"] = sources[place] if sources else ""
     return found

@@ -1,28 +1,40 @@
-"""What followed all stored encounters, from the store's counts, and how one encounter's times are read beside them."""
+"""The times to events of all stored encounters, from the store's counts, and how far each source has followed them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from app.store.statistics import Key
+from ehr import follow_up as readings
 from ehr.encounter import MAX_DAYS
-from ehr.follow_up import AS_OF, CENSORED, EVENTS, OCCURRED, FollowUp, parse_form
+from ehr.follow_up import AS_OF, CENSORED, DEATH, EVENTS, OCCURRED, READMISSION, FollowUp, Time, parse_form
 from ehr.timeline.as_of import SHIFTED
 from model.survival import Incidence, Integers, incidence
 
-Series = tuple[str, str | None]  # an event's name, and the source that it was derived for, or None where it is stated
-DAYS, STATUS, DISCHARGED, AMOUNT = range(4)  # the columns of a table of times; DISCHARGED is 0 for a settled time
+Series = tuple[str, str | None]  # a time's name, and the source that it was derived for, or None where it is stated
+DAYS, STATUS, FIRST_DAY, AMOUNT = range(4)  # the columns of a table of times; FIRST_DAY is 0 for a settled time
+# Until when a patient without the event is followed: a day that the records state, the source's as-of date, or the
+# patient's last encounter.
+Censoring = Literal["stated", "as_of", "last_contact"]
+_LATER_DEATHS = 0.25  # a source knows of deaths outside its care if at least this share of its deaths are such
+_MISDATED = 0.05  # this share of deaths may precede a "last seen alive" date, by mistake
 
 
-class Reach(NamedTuple):
-    """How far a source has seen. One whose dates are shifted has no real as-of day, and its longest time serves."""
+class Shown(NamedTuple):
+    """The event that a series counts for, and how far its source has followed it.
 
-    as_of: int
-    longest: int  # days
+    A source whose dates are shifted has no real as-of day, so its longest time serves instead.
+    """
+
+    event: str
+    censoring: Censoring
+    as_of: int = SHIFTED
+    longest: int = MAX_DAYS
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,14 @@ class Counted:
         table = np.concatenate((self.table, np.array(added, np.int64).reshape(-1, 4)))
         table[[rows[form] for form in amounts], AMOUNT] = list(amounts.values())
         return Counted(rows, table)
+
+    @cached_property
+    def present(self) -> Integers:
+        """The times that some stored encounter still has."""
+        return np.asarray(self.table[self.table[:, AMOUNT] > 0])
+
+    def total(self, status: int) -> int:
+        return int(self.table[self.table[:, STATUS] == status, AMOUNT].sum())
 
 
 NOTHING = Counted({}, np.empty((0, 4), np.int64))
@@ -67,49 +87,97 @@ class Followed:
         return Followed(self.series | series, as_of)
 
     @cached_property
-    def recorded(self) -> dict[Series, Reach]:
-        """The series that may be shown. A source that has never recorded an event is taken not to record it."""
-        found: dict[Series, Reach] = {}
+    def shown(self) -> dict[Series, Shown]:
+        """The series that count. A source that has never recorded an event is taken not to record it."""
+        found: dict[Series, Shown] = {}
+        by_source: dict[str, dict[str, Counted]] = defaultdict(lambda: defaultdict(lambda: NOTHING))
         for (name, source), counted in self.series.items():
-            table = counted.table[counted.table[:, AMOUNT] > 0]
-            if source is None and len(table):
-                found[name, source] = Reach(0, MAX_DAYS)
-            elif source is not None and (table[:, STATUS] == OCCURRED).any():
-                as_of = self.as_of.get(source) or int(table[:, DISCHARGED].max())
-                found[name, source] = Reach(as_of, int(table[:, DAYS].max()) if as_of == SHIFTED else MAX_DAYS)
-        return found
+            if source is None:
+                found[name, source] = Shown(name, "stated")
+            else:
+                by_source[source][name] = counted
+        for source, own in by_source.items():
+            as_of = self.as_of.get(source) or max(int(it.present[:, FIRST_DAY].max(initial=0)) for it in own.values())
+            found |= {(name, source): shown for name, shown in _death_readings(own, as_of).items()}
+            if own[READMISSION].total(OCCURRED):
+                found[READMISSION, source] = Shown(READMISSION, "as_of", as_of, _longest(own[READMISSION], as_of))
+        return {key: shown for key, shown in found.items() if len(self.series.get(key, NOTHING).present)}
 
-    def overall(self, name: str) -> Incidence | None:
-        if name not in self._overall:
-            own = [(self.series[key].table, reach) for key, reach in self.recorded.items() if key[0] == name]
-            parts = [np.stack((*_seen_by(table, *reach), table[:, AMOUNT])) for table, reach in own]
+    @cached_property
+    def censoring(self) -> dict[str, Censoring]:
+        """For each event, the censoring that most of the stored encounters have."""
+        counts: Counter[tuple[str, Censoring]] = Counter()
+        for key, shown in self.shown.items():
+            counts[shown.event, shown.censoring] += int(self.series[key].table[:, AMOUNT].sum())
+        return dict(sorted(counts, key=lambda pair: (counts[pair], pair)))
+
+    def overall(self, event: str) -> Incidence | None:
+        if event not in self._overall:
+            own = [(self.series[key].present, shown) for key, shown in self.shown.items() if shown.event == event]
+            parts = [np.stack((*_seen_by(table, it), table[:, AMOUNT])) for table, it in own]
             days, status, amounts = np.concatenate([np.empty((3, 0), np.int64), *parts], axis=1)
-            kept = (days >= 0) & (amounts > 0)
-            self._overall[name] = incidence(days[kept], status[kept], amounts[kept]) if kept.any() else None
-        return self._overall[name]
+            kept = days >= 0
+            self._overall[event] = incidence(days[kept], status[kept], amounts[kept]) if kept.any() else None
+        return self._overall[event]
 
     def times(self, follow_ups: Sequence[FollowUp]) -> dict[str, Integers]:
         """For each event that may be shown, the days, statuses and places of the encounters that have a time for it."""
         rows: dict[str, list[int]] = defaultdict(list)
-        recorded = self.recorded
+        shown = self.shown
         for place, follow_up in enumerate(follow_ups):
-            for name, (days, status) in follow_up.get("stated", {}).items():
-                rows[name] += (days, status, 0, 0, 0, place)
-            for name, time in follow_up.get("derived", {}).items():
-                if reach := recorded.get((name, follow_up["source"])):
-                    rows[name] += (time[DAYS], time[STATUS], time[DISCHARGED] if len(time) > 2 else 0, *reach, place)
-        found = {}
-        for name, numbers in rows.items():
-            table = np.array(numbers).reshape(-1, 6)
-            seen = np.array((*_seen_by(table, table[:, 3], table[:, 4]), table[:, 5]))
-            if (seen := seen[:, seen[DAYS] >= 0]).size:
-                found[name] = seen
-        return found
+            if "stated" in follow_up:
+                for name, time in follow_up["stated"].items():
+                    rows[name] += (*time, place)
+            if "derived" in follow_up:
+                source = follow_up["source"]
+                for name, time in follow_up["derived"].items():
+                    if own := shown.get((name, source)):
+                        days, status = time if len(time) == 2 else _one_seen_by(time, own)
+                        if days >= 0:
+                            rows[own.event] += (days, status, place)
+        return {name: np.array(numbers, np.int64).reshape(-1, 3).T for name, numbers in rows.items()}
 
 
-def _seen_by(table: Integers, as_of: Integers | int, longest: Integers | int) -> tuple[Integers, Integers]:
-    """Days and statuses as they are known on the as-of day. The days are negative for a discharge after it."""
-    days, status, discharged = table[:, DAYS], table[:, STATUS], table[:, DISCHARGED]
-    elapsed = np.minimum(as_of - discharged, longest)
-    cut = (discharged > 0) & ((status == CENSORED) | (days > elapsed))
+def _death_readings(own: Mapping[str, Counted], as_of: int) -> dict[str, Shown]:
+    """Chooses the readings of one source's times to death, so that its living and its dead are followed alike.
+
+    Following the dead to their deaths, and the living only to their last visits, would overstate the risk.
+    """
+    dead = own[readings.DEAD_AT_DEATH]
+    later = dead.total(OCCURRED) - own[readings.DEAD_AT_CONTACT].total(OCCURRED)
+    # Nobody dies before they were last seen alive, while a source that states a cutoff has many deaths before it.
+    is_last_seen = own[DEATH].total(OCCURRED) <= _MISDATED * own[readings.DEAD_AFTER_LAST_SEEN].total(OCCURRED)
+    chosen: dict[str, Censoring] = {DEATH: "stated"}
+    chosen[readings.DEAD_AFTER_LAST_SEEN if is_last_seen else readings.DEAD_AT_CUTOFF] = "stated"
+    if own[DEATH].total(CENSORED) > own[readings.ALIVE_AT_CONTACT].total(CENSORED):
+        # Most of the living have a `followed_until`. The dead need none.
+        chosen |= {readings.DEAD_AT_DEATH: "stated", readings.ALIVE_AT_CONTACT: "stated"}
+    elif later and later >= _LATER_DEATHS * dead.total(OCCURRED):
+        chosen |= {readings.DEAD_AT_DEATH: "as_of", readings.ALIVE_AT_AS_OF: "as_of"}
+    else:
+        chosen |= {readings.DEAD_AT_CONTACT: "last_contact", readings.ALIVE_AT_CONTACT: "last_contact"}
+    if not any(own[name].total(OCCURRED) for name in chosen):
+        return {}
+    # A source may know of deaths for years after its latest encounter. A death in the future is a typing error.
+    death_days = dead.present[:, FIRST_DAY] + dead.present[:, DAYS]
+    as_of = int(death_days[death_days <= date.today().toordinal()].max(initial=as_of))
+    return {name: Shown(DEATH, censoring, as_of, _longest(dead, as_of)) for name, censoring in chosen.items()}
+
+
+def _longest(counted: Counted, as_of: int) -> int:
+    return int(counted.present[:, DAYS].max(initial=0)) if as_of == SHIFTED else MAX_DAYS
+
+
+def _one_seen_by(time: Time, shown: Shown) -> tuple[int, int]:
+    """The days and status as they are known on the as-of day. The days are negative for a time that starts after it."""
+    days, status, first_day = time
+    elapsed = min(shown.as_of - first_day, shown.longest)
+    return (elapsed, CENSORED) if status == CENSORED or days > elapsed else (days, status)
+
+
+def _seen_by(table: Integers, shown: Shown) -> tuple[Integers, Integers]:
+    """`_one_seen_by` for a whole table."""
+    days, status, first_day = table[:, DAYS], table[:, STATUS], table[:, FIRST_DAY]
+    elapsed = np.minimum(shown.as_of - first_day, shown.longest)
+    cut = (first_day > 0) & ((status == CENSORED) | (days > elapsed))
     return np.where(cut, elapsed, days), np.where(cut, CENSORED, status)

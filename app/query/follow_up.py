@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
-from app.indexing.followed import Followed
+from app.indexing.followed import Censoring, Followed
 from app.store.statistics import Key
 from ehr.counterparts import revision_of
 from ehr.encounter import MAX_DAYS
@@ -46,7 +46,8 @@ class EventCurve(TypedDict):
 
     Days run from the encounter's start, or for `readmission` from its discharge. `curve` has [days, risk] at each step,
     `band` has [days, low, high], and `overall_curve` is among all stored encounters, up to the last horizon.
-    `informative`: whether, on held-out patients, cohorts foretold this event better than `overall` did.
+    `informative`: whether, on held-out patients, cohorts predicted this event better than `overall` did.
+    `censoring`: until when most stored patients without the event are followed.
     """
 
     name: str
@@ -54,6 +55,7 @@ class EventCurve(TypedDict):
     count: int
     until: int
     informative: bool
+    censoring: Censoring
     curve: list[tuple[int, float]]
     band: list[tuple[int, float, float]]
     overall_curve: list[tuple[int, float]]
@@ -116,6 +118,7 @@ def _event(name: str, times: Integers, followed: Followed, informative: bool, ho
         "count": len(event_days),
         "until": own.days[-1],
         "informative": informative,
+        "censoring": followed.censoring.get(name, "stated"),
         "curve": [(day, own.risk_by(day) or 0.0) for day in steps],
         "band": [(day, *interval) for day in steps if (interval := own.interval_by(day))],
         "overall_curve": _overall_curve(followed, name, max(horizons)),

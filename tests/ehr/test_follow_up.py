@@ -1,4 +1,17 @@
-from ehr.follow_up import CENSORED, DIED_FIRST, OCCURRED, count, day_number, follow_ups, has_died, parse_form
+from ehr.follow_up import (
+    ALIVE_AT_AS_OF,
+    ALIVE_AT_CONTACT,
+    CENSORED,
+    DEAD_AT_CONTACT,
+    DEAD_AT_CUTOFF,
+    DIED_FIRST,
+    OCCURRED,
+    count,
+    day_number,
+    follow_ups,
+    has_died,
+    parse_form,
+)
 from ehr.terminology.trees import Terminology
 
 TERMS = Terminology()
@@ -14,24 +27,24 @@ def times(name, records, **options):
 
 def test_a_living_patient_is_censored_at_the_last_contact_or_where_the_source_says():
     records = [stay("2024-01-01", "2024-01-05"), {"start": "2024-02-01T23:00:00-05:00"}, {}]
-    assert times("death", records) == [[31, CENSORED], [0, CENSORED], None]
+    assert times(ALIVE_AT_CONTACT, records) == [[31, CENSORED], [0, CENSORED], None]
     records[0]["followed_until"] = "2024-03-01"
     assert times("death", records) == [[60, CENSORED], [29, CENSORED], None]
     records[0]["death"] = "2024-03-02"
-    assert times("death", records) == [[60, CENSORED], [29, CENSORED], None]
+    assert times(DEAD_AT_CUTOFF, records) == [[60, CENSORED], [29, CENSORED], None]
 
 
 def test_a_death_on_any_record_ends_them_all():
     records = [stay("2024-01-01", "2024-01-05"), stay("2024-01-20T08:00", "2024-01-20T19:00", death="2024-01-20")]
-    assert times("death", [*records, {"start": "2024-03-01"}]) == [[19, OCCURRED], [0, OCCURRED], None]
+    assert times(DEAD_AT_CONTACT, [*records, {"start": "2024-03-01"}]) == [[19, OCCURRED], [0, OCCURRED], None]
     assert times("readmission", records) == [[15, OCCURRED], None]
 
 
 def test_a_death_in_hospital_is_dated_by_the_end_of_the_stay():
-    assert times("death", [stay("2024-01-01", "2024-01-05", outcomes={"died": True})]) == [[4, OCCURRED]]
+    assert times(DEAD_AT_CONTACT, [stay("2024-01-01", "2024-01-05", outcomes={"died": True})]) == [[4, OCCURRED]]
     undated = [{"start": "2024-01-01", "outcomes": {"died": True}}]
     assert has_died(undated)
-    assert times("death", undated) == [None]
+    assert follow_ups(undated, TERMS) == [{}]
 
 
 def test_only_an_admission_after_a_live_discharge_is_a_readmission():
@@ -78,6 +91,7 @@ def test_a_visit_within_a_stay_is_not_its_next_encounter():
 def test_a_key_gives_back_its_time_and_source():
     found = follow_ups([stay("2024-01-01", "2024-01-05")], TERMS, ["ward@north 2"])
     assert {name: parse_form(form) for _, name, form in count(found, TERMS)} == {
-        "death": ((4, CENSORED), "ward@north 2"),
+        ALIVE_AT_CONTACT: ((4, CENSORED), "ward@north 2"),
+        ALIVE_AT_AS_OF: ((0, CENSORED, day_number("2024-01-01")), "ward@north 2"),
         "readmission": ((0, CENSORED, day_number("2024-01-05")), "ward@north 2"),
     }

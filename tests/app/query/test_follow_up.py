@@ -1,5 +1,7 @@
 from collections import Counter
+from datetime import date, timedelta
 
+import numpy as np
 import pytest
 
 from app.indexing.followed import Followed
@@ -40,6 +42,52 @@ def test_deaths_on_the_wards_alone_give_no_mortality_at_a_year():
     assert (death["curve"], death["until"], death["informative"]) == ([(0, 0), (9, pytest.approx(0.1))], 18, True)
     assert death["at"][1] == {"days": 365, "risk": None, "interval": None, "count": 1, "at_risk": 0, "overall": None}
     assert death["overall_curve"][-1] == (18, pytest.approx(0.1))
+
+
+def day(number):
+    return (date(2020, 1, 1) + timedelta(int(number))).isoformat()
+
+
+def death_among(patients, as_of, horizons=(365,)):
+    stored = values(patients, as_of=as_of)
+    death = summary(stored, stored, as_of, horizons)["death"]
+    assert [at["risk"] for at in death["at"]] == [at["overall"] for at in death["at"]]
+    return death["censoring"], *(at["risk"] for at in death["at"])
+
+
+@pytest.mark.parametrize("who_has_followed_until", ["nobody", "the living", "everyone", "last seen alive"])
+def test_the_risk_of_death_is_true_however_a_source_states_its_follow_up(who_has_followed_until):
+    random, patients = np.random.default_rng(0), []
+    lives = np.ceil(random.exponential(1_000, 2_000))
+    for start, life in zip(random.integers(0, 1_000, len(lives)), lives, strict=True):
+        record, died = stay(day(start), day(start + min(life, 5))), start + life <= 1_000
+        if died:
+            record["death"] = day(start + life)
+        if who_has_followed_until == "everyone" or (who_has_followed_until != "nobody" and not died):
+            record["followed_until"] = day(1_000)
+        elif who_has_followed_until == "last seen alive":
+            record["followed_until"] = day(start + life // 2)
+        patients.append([record])
+    censoring = "as_of" if who_has_followed_until == "nobody" else "stated"
+    assert death_among(patients, day(1_000)) == (censoring, pytest.approx((lives <= 365).mean(), abs=0.015))
+
+
+def test_deaths_are_followed_past_the_latest_encounter_but_not_into_the_future():
+    deaths = [{"death": day(100)}, {"death": day(800)}, {"death": "2999-01-01"}, {}]
+    patients = [[stay(day(0), day(5), **death)] for death in deaths]
+    assert death_among(patients, day(0), (365, 800, 801)) == ("as_of", 0.25, 0.5, None)
+
+
+def test_a_stray_death_at_home_does_not_make_a_ward_know_of_them_all():
+    patients = [[stay(day(0), day(2 if n < 5 else 9), outcomes={"died": n < 5})] for n in range(20)]
+    patients[-1][0]["death"] = day(100)
+    assert death_among(patients, day(1_000), (9, 100)) == ("last_contact", pytest.approx(0.25), None)
+
+
+def test_a_death_after_the_stated_cutoff_is_not_counted():
+    deaths = [{"death": day(50)}, {"death": day(200)}, {"death": day(300)}, {}]
+    patients = [[stay(day(0), day(5), followed_until=day(90), **death)] for death in deaths]
+    assert death_among(patients, day(1_000), (90, 365)) == ("stated", 0.25, None)
 
 
 def test_readmission_is_followed_up_to_the_as_of_date_with_no_value_changing():
