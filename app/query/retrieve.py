@@ -1,6 +1,6 @@
 """Who was like this patient, how were they treated, and how did they do?"""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from app.indexing.serving import ServingState
@@ -34,8 +34,17 @@ class Patient(NamedTuple):
     warnings: Sequence[Notice] = ()
 
 
-def retrieve(database: Database, serving: ServingState, request: RetrieveQuery, event: Event) -> Retrieved:
-    """Notes the model and the patients in `event`. Raises `Stale` if a neighbour has gone since `serving`."""
+def retrieve(
+    database: Database,
+    serving: ServingState,
+    request: RetrieveQuery,
+    event: Event,
+    choose: Callable[[list[int]], list[int]] | None = None,
+) -> Retrieved:
+    """Notes the model and the patients in `event`. Raises `Stale` if a neighbour has gone since `serving`.
+
+    `choose` is given the cohort's rows, nearest first, and picks those that are summarized.
+    """
     given = the_one_of(request, "encounter", "encounter_id", "history", "patient_id", "bundle")
     model = serving.require_model()
     retriever, event.model = model.retriever, model.id
@@ -52,6 +61,8 @@ def retrieve(database: Database, serving: ServingState, request: RetrieveQuery, 
     reweighted = any(factor != 1 for factor in (factors or {}).values())
     lengths = Lengths.of(retriever, serving.population.encounters, reweighted)
     ranking = rank(retriever, serving.index, query, request.get("k", K), size, where, lengths)
+    if choose:
+        ranking = ranking._replace(cohort=choose(ranking.cohort))
     rows = list(dict.fromkeys(ranking.cohort + ranking.ids))
     records, followed = reading.by_rows_followed(database, rows)
     by_row, members = dict(zip(rows, records, strict=True)), records[: len(ranking.cohort)]
