@@ -23,6 +23,7 @@ def upgrade() -> None:
         add_pending_entries_and_job_order()
         forget_encodings()
         convert_cards()
+        forget_typed_titles()
     if "audit" in parts:
         extend_trail()
         create_sign_ins()
@@ -116,6 +117,20 @@ def convert_cards() -> None:
     for model_id, card in connection.execute(sa.select(models)).all():
         converted = json.dumps(converted_card(json.loads(card)))
         connection.execute(sa.update(models).where(models.c.id == model_id).values(card=converted))
+
+
+def forget_typed_titles() -> None:
+    """Release 0.1.0 could title a result or a drug with a FHIR `code.text`, which is typed about one patient.
+
+    It did not record where a title came from. So only those that cannot be such a text stay: the titles made from a
+    drug's code, and those from OMOP's and MIMIC's dictionaries. What users added is in `concepts`, and is not touched.
+    """
+    rows = sa.table("statistics", sa.column("kind"), sa.column("name", sa.Text), sa.column("title"))
+    safe = sa.or_(*(rows.c.name.startswith(system) for system in ("drug:", "omop:", "mimic:")))
+    doubtful = sa.select(rows.c.name).where(rows.c.kind.in_(["observations", "medications"]), ~safe).correlate(None)
+    clear = sa.update(rows).where(rows.c.name.in_(doubtful), rows.c.title.is_not(None)).values(title=None)
+    if op.get_bind().execute(clear).rowcount:
+        op.execute("UPDATE state SET erased = revision")  # so that the next re-index clears them from the files
 
 
 def extend_trail() -> None:

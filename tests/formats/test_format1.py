@@ -1,6 +1,8 @@
 """What release 0.1.0 stored opens whole. `make_fixtures.py` made the fixtures at commit 1fffa42: never edit them."""
 
 import json
+import shutil
+import sqlite3
 import subprocess
 import tarfile
 from contextlib import closing
@@ -38,7 +40,7 @@ def opened(request, made, tmp_path):
     """A released store under the present code, and what it held."""
     settings, store = Settings(home=tmp_path / "home"), "sqlite"
     if request.param == "home":
-        (made / "home").rename(settings.home)
+        shutil.copytree(made / "home", settings.home)
     elif request.param == "backup":
         nearcase(settings, "restore", made / "nearcase.backup")
     else:
@@ -117,6 +119,21 @@ def test_a_released_store_opens_whole(opened):
     site.store(expected["records"][0] | {"patient_id": "new", "encounter_id": "new"})
     assert site.http.delete("/patients/odd%2F1%20%C3%A9").status_code == 204
     assert site.found({"age": 40}, filter={"sex": "other"}) == []
+
+
+def test_titles_that_may_be_typed_text_are_forgotten(made, tmp_path):
+    """Release 0.1.0 kept the titles that came with records in `tallies`. It took some from a FHIR `code.text`."""
+    settings = Settings(home=shutil.copytree(made / "home", tmp_path / "home"))
+    typed = "Mrs Quill, bed 4"
+    titles = {"local:nyha": typed, "ndc:00054429725": typed, "cpt:50200": "Renal biopsy"}
+    with closing(sqlite3.connect(settings.home / "nearcase.db")) as old, old:
+        assert old.executemany("UPDATE tallies SET title = ?2 WHERE name = ?1", titles.items()).rowcount >= 3
+    with closing(Site(settings, key_name="tester")) as site:
+        described = site.http.post("/codes/describe", json={"codes": list(titles)}).json()["items"]
+        assert typed not in json.dumps(described)
+        assert [it["title"] for it in described[1:]] == ["Furosemide 20 mg tablet", "Renal biopsy"]
+        nearcase(settings, "models", "activate", expected_of(made, "sqlite")["models"]["default"])
+    assert not any(typed.encode() in path.read_bytes() for path in settings.home.rglob("*") if path.is_file())
 
 
 @pytest.mark.parametrize("method", ["default", "gdhn"])
