@@ -11,19 +11,22 @@ import warnings
 import flask
 import httpx
 import jwt
+from authlib.integrations.flask_oauth2 import AuthorizationServer
 from authlib.integrations.flask_oauth2.requests import FlaskOAuth2Request
+from joserfc.jwk import RSAKey
 from werkzeug.serving import make_server
 
 with warnings.catch_warnings(record=True):  # it uses parts of Authlib that are deprecated
     import oidc_provider_mock
-    from oidc_provider_mock._app import OpenIDCode
+    from oidc_provider_mock._app import OpenIDCode, _user_claims_for_scope, storage
 
-# The mock, as of 0.3.4, was written for an older Authlib. These give it what 1.10 has moved, on classes that
-# Nearcase does not use.
+# The mock, as of 0.3.4, was written for an older Authlib. These lines move it to the present hooks, on classes that
+# Nearcase does not use. Its own views still need what Authlib 1.11 will remove, so the `dev` extra stays below that.
 FlaskOAuth2Request.redirect_uri = property(lambda request: request.payload.redirect_uri)
 FlaskOAuth2Request.data = property(lambda request: request.payload.data)
 OpenIDCode.get_client_claims = lambda grant, _: {"iss": grant.get_jwt_config(None)["iss"]}
-OpenIDCode.resolve_client_private_key = lambda grant, _: grant.get_jwt_config(None)["key"]
+OpenIDCode.generate_user_info = lambda _, user, scope, claims: _user_claims_for_scope(user, scope)
+AuthorizationServer.resolve_jwks = lambda _: RSAKey.import_key(storage.jwk.as_dict(is_private=True))
 
 PAGE = {"X-Requested-With": "nearcase"}
 GROUPS = {"clinicians": "query", "researchers": "summary", "feeds": "write", "operators": "admin"}

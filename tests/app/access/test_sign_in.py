@@ -68,7 +68,7 @@ def test_a_person_in_no_mapped_group_gets_nothing(http, hospital, provider):
 
 
 def test_groups_that_the_id_token_lacks_are_asked_of_userinfo(http, provider, monkeypatch):
-    monkeypatch.setattr(peers.OpenIDCode, "generate_user_info", lambda _, user, scope: {"sub": user.sub})
+    monkeypatch.setattr(peers.OpenIDCode, "generate_user_info", lambda _, user, scope, claims: {"sub": user.sub})
     assert (sign_in(http, "researchers"), "/userinfo" in provider.asked) == ("", True)
     assert http.get("/session").json().items() >= {"name": "researchers", "scopes": ["summary"]}.items()
 
