@@ -28,5 +28,5 @@ def init(shard: Annotated[list[str], typer.Option(metavar="URL", help="A databas
             sharding.attach(service, urls)
         if model_id := revisions.current(service.database).model_id:
             event.model = model_id
-            switch_to(service, model_id)
+            switch_to(service, model_id, event)
     print(f"Attached {len(shard)} shards.")

@@ -84,7 +84,7 @@ def demo(
                 reading.summary.titles.update(synthetic.TITLES)
                 found = (("jsonl", (record, "synthetic")) for record in synthetic.generate(PATIENTS))
             say(load_statements(service, event, found, reading))
-            event.model = train_model(service, RetrieverSettings(), None, activate=True)
+            train_model(service, RetrieverSettings(), None, activate=True, event=event)
             key = keys.create(service.database, "demo", ["admin"])
             with service.database.connected() as connection:
                 example = _example(latest(connection, 500))

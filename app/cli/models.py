@@ -31,7 +31,7 @@ class Labels(StrEnum):
     procedures = "procedures"
 
 
-def switch_to(service: "Service", model_id: str, event: "Event | None" = None) -> None:
+def switch_to(service: "Service", model_id: str, event: "Event") -> None:
     from app.cli.session import progress_bar, say
     from app.indexing import reindex
 
@@ -40,19 +40,26 @@ def switch_to(service: "Service", model_id: str, event: "Event | None" = None) -
     say(f"{model_id} is the active model.")
 
 
-def _keep(service: "Service", model: "Model", activate: bool) -> None:
+def _keep(service: "Service", model: "Model", activate: bool, event: "Event") -> None:
+    """Storing the model and switching to it are two changes, so each commits with an audit entry of its own."""
+    from dataclasses import replace
+
     from app.cli.session import say
     from app.store import revisions
     from app.training.catalog import add
 
-    add(service, model)
+    event.model = model.id
+    add(service, model, event)
     if activate or not revisions.current(service.database).model_id:
-        switch_to(service, model.id)
+        switch_to(service, model.id, replace(event, action="nearcase models activate", target=None))
     else:
         say(f"To use it: nearcase models activate {model.id}")
 
 
-def train_model(service: "Service", settings: "RetrieverSettings", test_after: date | None, activate: bool) -> str:
+def train_model(
+    service: "Service", settings: "RetrieverSettings", test_after: date | None, activate: bool, event: "Event"
+) -> None:
+    """Notes the new model's id in `event`."""
     from rich.console import Console
 
     from app.cli.session import progress_bar
@@ -65,8 +72,7 @@ def train_model(service: "Service", settings: "RetrieverSettings", test_after: d
         model = train(records, terminology, settings, test_after, show, service.settings.device)
     del records
     Console(stderr=True).print(summary(model.card))
-    _keep(service, model, activate)
-    return model.id
+    _keep(service, model, activate, event)
 
 
 @commands.command()
@@ -98,7 +104,7 @@ def train(
         method=method.value, bits=bits, labels=labels.value, label_level=label_level, ignore_labels=ignored, seed=seed
     )
     with audited("train") as (service, event):
-        event.model = train_model(service, settings, test_after.date() if test_after else None, activate)
+        train_model(service, settings, test_after.date() if test_after else None, activate, event)
     print(event.model)
 
 
@@ -181,8 +187,7 @@ def import_model(file: Path) -> None:
 
     with audited("models import", file) as (service, event):
         model = from_bytes(file.read_bytes())
-        event.model = model.id
-        _keep(service, model, activate=False)
+        _keep(service, model, False, event)
     print(model.id)
 
 
@@ -205,5 +210,5 @@ def delete_model(model_id: ModelId) -> None:
 
     with audited("models delete") as (service, event):
         event.model = model_id
-        remove(service, model_id)
+        remove(service, model_id, event)
     print(f"Deleted {model_id}.")

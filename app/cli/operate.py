@@ -65,7 +65,7 @@ def restore(
             replayed = restoring.catch_up(service, erasures_from)
     else:
         raise typer.BadParameter("Name a backup, or give --erasures-from")
-    counts = len(replayed.patients), len(replayed.encounters), len(replayed.keys)
+    counts = len(replayed.patients), len(replayed.encounters), len(replayed.keys), len(replayed.models)
     if not replayed.place:
         say(
             "Warning: there was no later audit trail, so no erasures or revocations were applied. Patients erased and "
@@ -73,9 +73,16 @@ def restore(
             "With the old home or a later backup, run `nearcase restore --erasures-from PLACE` before you serve.",
         )
     elif any(counts):
-        applied = "erased patients: {:,}, deleted encounters: {:,}, revoked keys: {:,}".format(*counts)
+        applied = "erased patients: {:,}, deleted encounters: {:,}, revoked keys: {:,}, deleted models: {:,}".format(
+            *counts
+        )
         say(f"Applied what {replayed.place} recorded after the backup: {applied}.")
     else:
         say(f"There was nothing to apply: {replayed.place} records no patient erased or key revoked since the backup.")
+    if replayed.deactivated:
+        say(
+            f"The backup's active model, {replayed.deactivated}, was deleted later, so no model is active. "
+            "Run `nearcase train`, or import or activate another model."
+        )
     if replayed.entries:
         say(f"Later audit entries that were copied: {replayed.entries:,}.")

@@ -20,9 +20,9 @@ from ehr.errors import NearcaseError
 
 # Any other command would take a mistyped NEARCASE_HOME for an empty store.
 _MAY_CREATE_A_STORE = {"demo", "load", "serve", "keys create", "models import", "terminology add", "cluster init"}
-# These read every record or change the models, so one that is killed must still have left an entry.
-_RECORDED_AT_START = {"backup", "restore", "demo", "train", "evaluate", "cluster init"}
-_RECORDED_AT_START |= {"models activate", "models delete", "models export", "models import"}
+# These read every record or a model before they commit anything, so one that is killed must still have left an entry.
+_RECORDED_AT_START = {"backup", "restore", "demo", "train", "evaluate"}
+_RECORDED_AT_START |= {"models activate", "models delete", "models export", "cluster init"}
 
 
 def _user() -> str:

@@ -1,4 +1,4 @@
-"""Restores a backup without bringing back the patients who were erased, or the keys that were revoked, since."""
+"""Restores a backup without bringing back the patients, keys and models that were removed after it was made."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
@@ -8,10 +8,11 @@ from pathlib import Path
 
 import orjson
 
+from app.indexing import reindex
 from app.ingest.delete import delete
 from app.service import Service
 from app.settings import Settings
-from app.store import audit, backup, keys, later_trail, revisions, sign_ins
+from app.store import audit, backup, keys, later_trail, models, revisions, sign_ins
 from app.store.atomic import PARTIAL, work_folder
 from app.store.audit import Event
 from app.store.audit_tables import audit as audit_table
@@ -24,11 +25,13 @@ _BATCH = 1_000
 
 @dataclass
 class Replayed:
-    """What the trail says was erased or revoked after the backup began."""
+    """What the trail says was erased, revoked or deleted after the backup began."""
 
     patients: set[str] = field(default_factory=set)
     encounters: set[str] = field(default_factory=set)
     keys: set[str] = field(default_factory=set)
+    models: set[str] = field(default_factory=set)
+    deactivated: str | None = None  # the backup's active model, if it is one of those that were deleted
     place: str | None = None  # where the later trail was read, if anywhere
     entries: int = 0
 
@@ -42,6 +45,10 @@ class Replayed:
                 self.encounters.add(entry["target"])
             elif entry["action"] == "nearcase keys revoke":
                 self.keys.add(entry["target"])
+            elif entry["action"] == "nearcase models delete":
+                self.models.add(entry["model"])
+            elif entry["action"] in ("nearcase models import", "nearcase train"):  # a deleted model can be added again
+                self.models.discard(entry["model"])
 
 
 def _replay(service: Service, source: Source | None, replayed: Replayed) -> None:
@@ -50,12 +57,18 @@ def _replay(service: Service, source: Source | None, replayed: Replayed) -> None
     if source:
         with trail.connected() as ours:
             replayed.note(later_trail.new_entries(ours, source))
+        replayed.place = source.name
     for patient_id in replayed.patients:
         delete(service, "patient_id", patient_id, missing_ok=True)
     for encounter_id in replayed.encounters:
         delete(service, "encounter_id", encounter_id, missing_ok=True)
     for name in replayed.keys & {key.name for key in keys.listing(service.database) if not key.revoked}:
         keys.revoke(service.database, name)
+    for model_id in replayed.models & models.ids(service.database):
+        if model_id == revisions.current(service.database).model_id:
+            replayed.deactivated = model_id
+        with reindex.alone(service.database):
+            models.remove(service.database, model_id)
     sign_ins.end_all(trail)
     if source:
         with trail.connected() as ours:
@@ -66,13 +79,9 @@ def _replay(service: Service, source: Source | None, replayed: Replayed) -> None
                 replayed.entries += len(batch)
 
 
-def _in_words(place: str) -> str:
-    return "that database" if "://" in place else place  # a URL may hold a password
-
-
 def catch_up(service: Service, place: str) -> Replayed:
     """For a store that has been restored already, as by `pg_restore`."""
-    replayed = Replayed(place=_in_words(place))
+    replayed = Replayed()
     with later_trail.named(place, service.settings.home) as source:
         _replay(service, source, replayed)
     return replayed
@@ -94,14 +103,11 @@ def _from_origin(service: Service, file: Path, replayed: Replayed) -> None:
     files = list(map(Path, (backup.origin_of(file) or {}).get("files", [])))
     if files and files[1].exists():
         try:
-            _replay(service, later_trail.in_files(*files), replayed)
+            return _replay(service, later_trail.in_files(files[0], files[1], str(files[1].parent)), replayed)
         except NearcaseError as error:
             if error.code != "no_later_trail":
                 raise
-        else:
-            replayed.place = str(files[1])
-            return
-    _replay(service, None, replayed)
+    return _replay(service, None, replayed)
 
 
 def restore(settings: Settings, file: Path, place: str | None, event: Event) -> Replayed:
@@ -118,7 +124,6 @@ def restore(settings: Settings, file: Path, place: str | None, event: Event) -> 
                 replayed.note(later_trail.during_backup(ours))
             if place:
                 _replay(service, stack.enter_context(later_trail.named(place, work)), replayed)
-                replayed.place = _in_words(place)
             else:
                 _from_origin(service, file, replayed)
             audit.settle(service.store)

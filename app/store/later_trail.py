@@ -26,11 +26,14 @@ OVERLAP = 600  # seconds. An entry can reach the trail a little after a later on
 class Source(NamedTuple):
     records: URL
     trail: URL
+    name: str  # for messages, so it never holds a URL's password
 
 
-def in_files(records: Path, trail: Path) -> Source:
-    query = {"mode": "ro", "uri": "true"}
-    return Source(*(URL.create("sqlite", database=path.absolute().as_uri(), query=query) for path in (records, trail)))
+def in_files(records: Path, trail: Path, name: str) -> Source:
+    def read_only(path: Path) -> URL:
+        return URL.create("sqlite", database=path.absolute().as_uri(), query={"mode": "ro", "uri": "true"})
+
+    return Source(read_only(records), read_only(trail), name)
 
 
 @contextmanager
@@ -39,14 +42,14 @@ def named(place: str, scratch: Path) -> Iterator[Source]:
     if "://" in place:
         files = embedded_files(Settings(database_url=place))
         url = make_url(place).set(drivername="postgresql+psycopg")
-        yield in_files(*files) if files else Source(url, url)
+        yield in_files(*files, str(files[0])) if files else Source(url, url, "that database")
     elif Path(place).is_dir():
-        yield in_files(*backup.files_of(Settings(home=Path(place), database_url=None)))
+        yield in_files(*backup.files_of(Settings(home=Path(place), database_url=None)), place)
     else:
         with work_folder(scratch) as folder:
             records, trail = (folder / name for name in backup.MEMBERS)
             backup.unpack(Path(place), records, trail)
-            yield in_files(records, trail)
+            yield in_files(records, trail, place)
 
 
 def _connect(url: URL) -> Connection:

@@ -7,7 +7,8 @@ import orjson
 from sqlalchemy import ColumnElement, Row, RowMapping, delete, insert, select, update
 from typing_extensions import TypedDict
 
-from app.store import revisions
+from app.store import audit, revisions
+from app.store.audit import Event
 from app.store.database import Database
 from app.store.paging import Page, iso_time, page
 from app.store.reading import PAGE
@@ -24,26 +25,42 @@ class ModelItem(TypedDict):
     card: dict[str, Any]
 
 
-def add(database: Database, model_id: str, code_bytes: int, card: dict[str, Any], file: bytes) -> None:
+def add(
+    database: Database, model_id: str, code_bytes: int, card: dict[str, Any], file: bytes, event: Event | None = None
+) -> None:
     """A model's id is made from its content, so adding it again changes nothing."""
     values = {"id": model_id, "created": time.time(), "card": orjson.dumps(card).decode(), "file": file}
     with database.writing() as connection:
         revisions.locked(connection)
         if not connection.scalar(select(models.c.id).where(models.c.id == model_id)):
             connection.execute(insert(models).values(**values, code_bytes=code_bytes))
+            if event:
+                audit.commit_with(connection, event)
 
 
-def remove(database: Database, model_id: str) -> None:
-    """The encodings go first, in short transactions. If that is cut short, activating the model makes them again."""
+def remove(database: Database, model_id: str, event: Event | None = None) -> None:
+    """The encodings go first, in short transactions. If that is cut short, activating the model makes them again.
+
+    Removing the active model leaves the store with none active.
+    """
     its = encodings.c.model_id == model_id
     page, more = select(encodings.c.row_id).where(its).order_by(encodings.c.row_id).limit(PAGE), True
     while more:
         with database.writing() as connection:
             now = revisions.locked(connection)
+            if now.model_id == model_id:
+                revisions.advance(connection, now, model_id=None)
             more = connection.execute(delete(encodings).where(its, encodings.c.row_id.in_(page))).rowcount > 0
             if not more:
                 connection.execute(delete(models).where(models.c.id == model_id))
                 connection.execute(update(state).values(erased=now.revision))  # so the next re-index scrubs the files
+                if event:
+                    audit.commit_with(connection, event)
+
+
+def ids(database: Database) -> set[str]:
+    with database.connected() as connection:
+        return set(connection.scalars(select(models.c.id)))
 
 
 def _one(database: Database, model_id: str, *columns: ColumnElement[Any]) -> Row[*tuple[Any, ...]]:

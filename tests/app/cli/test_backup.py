@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from app.cli.main import cli
-from app.store import audit_search, backup, keys
+from app.store import audit_search, backup, keys, models
 from app.store.atomic import replacing
 from ehr.errors import NearcaseError
 from tests.support.servers import wait_for
@@ -99,6 +99,25 @@ def test_restore_applies_what_was_erased_and_revoked_since(filled, nearcase, tmp
     assert "erased patients: 1, deleted encounters: 1, revoked keys: 1" in told
     assert not any(b"about-erased" in path.read_bytes() for path in new.iterdir())
     check_applied(filled, nearcase, home=new)
+
+
+@embedded
+def test_restore_deletes_the_models_that_were_deleted_since(filled, nearcase, tmp_path, model, other_model):
+    for own in (other_model, model):
+        filled.activate(own)
+    nearcase("backup", file := tmp_path / "backup")
+    nearcase("models", "export", other_model.id, tmp_path / "model")
+    nearcase("models", "delete", other_model.id)
+    nearcase("models", "import", tmp_path / "model")
+    filled.activate(other_model)
+    nearcase("models", "delete", model.id)
+    told = nearcase("restore", file, home=tmp_path / "new").stderr
+    assert "deleted models: 1" in told and "no model is active" in told
+    restored = filled.worker(home=tmp_path / "new")
+    assert models.ids(restored.app.state.service.database) == {other_model.id}
+    assert restored.get("/readyz").json()["code"] == "no_model"
+    nearcase("models", "activate", other_model.id, home=tmp_path / "new")
+    assert restored.get("/readyz").is_success
 
 
 @embedded

@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from app.cli.main import cli
 from ehr.errors import NearcaseError
+from model.file import to_bytes
 from tests.support.servers import NEARCASE, Server
 from tests.support.site import copy_of
 
@@ -97,6 +98,26 @@ def test_only_a_model_that_is_not_active_can_be_deleted(nearcase, site, records,
     assert kept == [(other_model.id, len(records))]
     site.activate(model)
     assert site.found(records[0]) == before
+
+
+@embedded
+def test_a_change_to_the_models_commits_with_its_audit_entry(
+    nearcase, empty, model, other_model, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("app.store.audit.conclude", lambda *_, **__: None)  # as if each were killed after its commit
+    for own in (model, other_model):
+        (tmp_path / "model").write_bytes(to_bytes(own))
+        nearcase("models", "import", tmp_path / "model")
+    nearcase("models", "delete", other_model.id)
+    entries = reversed(empty.http.get("/admin/audit").json()["items"])
+    assert [
+        (it["action"].removeprefix("nearcase models "), it["model"]) for it in entries if it["outcome"] == "ok"
+    ] == [
+        ("import", model.id),
+        ("activate", model.id),
+        ("import", other_model.id),
+        ("delete", other_model.id),
+    ]
 
 
 @embedded
