@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime
+from datetime import datetime
+from functools import lru_cache
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NotRequired, TypeVar
 
 import orjson
@@ -31,12 +32,15 @@ TIMELINE = "timeline"  # what `nearcase export` adds to a record. It is no part 
 MAX_TEXT = 1_000
 MAX_FACTS = 10_000
 MAX_DAYS = 55_000  # 150 years
+EPOCH = datetime(1970, 1, 1)
 CodeField = Literal["diagnoses", "procedures", "medications"]
 CODE_FIELDS: tuple[CodeField, ...] = ("diagnoses", "procedures", "medications")
 _COLLECTIONS = (*CODE_FIELDS, "home_medications", "observations", "outcomes", "tags")
 # A decimal comma is read only where it cannot separate thousands.
 _NUMERAL = re.compile(r" *-?(?:0|[1-9][0-9]{0,14})(?P<rest>(?:\.[0-9]{1,20}|,[0-9]{1,2})?(?:[eE][-+]?[0-9]{1,2})?) *")
 STRICT = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
+# Pydantic's default tries every type of a union, which takes a third longer. Strict types need only the first match.
+_IN_ORDER = Field(union_mode="left_to_right")
 
 
 def _expecting(message: str) -> GetPydanticSchema:
@@ -45,15 +49,16 @@ def _expecting(message: str) -> GetPydanticSchema:
     return GetPydanticSchema(lambda source, handler: {**error, "schema": handler(source)})
 
 
+@lru_cache(maxsize=1 << 14)
 def timestamp(start: str) -> float:
     """Seconds since 1970. A time with no zone is UTC, and a date is its first moment."""
     moment = datetime.fromisoformat(start)
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+    return moment.timestamp() if moment.tzinfo else (moment - EPOCH).total_seconds()
 
 
 def _real_date(start: str) -> str:
     try:
-        timestamp(start)
+        datetime.fromisoformat(start)
     except ValueError:
         raise ValueError("There is no such date or time") from None
     return start
@@ -79,18 +84,22 @@ def _numerals_as_numbers(observations: dict[str, Any]) -> dict[str, Any]:
     return observations
 
 
+def _without_nulls(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value is not None}
+
+
 def _present(fields: object) -> object:
     """Drops nulls, which mean missing, and refuses an oversized encounter before any work is spent on it."""
     if not isinstance(fields, dict):
         return fields
-    present = {name: value for name, value in fields.items() if value is not None and name != TIMELINE}
-    size = len(present) - sum(map(present.__contains__, Encounter.__annotations__))
+    present = _without_nulls(fields)
+    present.pop(TIMELINE, None)
+    size = len(present.keys() - Encounter.__annotations__.keys())
     for name in _COLLECTIONS:
-        facts = present.get(name)
-        if isinstance(facts, list | dict):
+        if isinstance(facts := present.get(name), (list, dict)):
             size += len(facts) if name not in ("outcomes", "tags") or len(facts) > MAX_FACTS else 0
             if isinstance(facts, dict) and None in facts.values():
-                present[name] = {key: value for key, value in facts.items() if value is not None}
+                present[name] = _without_nulls(facts)
     if size > MAX_FACTS:
         raise ValueError(
             f"An encounter holds at most {MAX_FACTS:,} codes and observations, and as many tags or outcomes"
@@ -143,12 +152,13 @@ Outcome = Annotated[
 class Quantity(TypedDict):
     """A measurement with its unit."""
 
-    value: Whole | float | Text
+    value: Annotated[Whole | float | Text, _IN_ORDER]
     unit: NotRequired[Text]
 
 
 Observation = Annotated[
-    bool | Whole | float | Text | Quantity,
+    Quantity | bool | Whole | float | Text,
+    _IN_ORDER,
     _expecting(f'Expected a number, true, false, text of at most {MAX_TEXT:,} characters, or {{"value", "unit"}}'),
 ]
 

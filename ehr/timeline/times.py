@@ -4,11 +4,10 @@ import math
 from datetime import date, datetime, timedelta
 from functools import lru_cache
 
-from ehr.encounter import MAX_DAYS
+from ehr.encounter import EPOCH, MAX_DAYS
 
 DAY = 86_400
 HIDDEN_AGE = 90  # MIMIC-III moves the births of those over 89 back by about 300 years
-_EPOCH = datetime(1970, 1, 1)
 _PLACEHOLDER_DAYS = ("1753-01-01", "1800-01-01", "1840-12-31", "1899-12-30", "1899-12-31", "1900-01-01")
 
 
@@ -20,7 +19,7 @@ def zone_of(text: str) -> timedelta | None:
 def clock(text: str, zone: timedelta) -> int:
     """Seconds on the patient's own clock, which runs in `zone`. A whole number of days means an unknown hour."""
     moment = datetime.fromisoformat(text)
-    seconds = math.floor((moment.replace(tzinfo=None) - _EPOCH).total_seconds())
+    seconds = math.floor((moment.replace(tzinfo=None) - EPOCH).total_seconds())
     if (offset := moment.utcoffset()) is None:
         return seconds
     seconds += int((zone - offset).total_seconds())
@@ -28,7 +27,7 @@ def clock(text: str, zone: timedelta) -> int:
 
 
 def clock_text(seconds: int) -> str:
-    return (_EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("T00:00:00")
+    return (EPOCH + timedelta(seconds=seconds)).isoformat().removesuffix("T00:00:00")
 
 
 def last_moment(seconds: int) -> int:
