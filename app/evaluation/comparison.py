@@ -3,14 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-import numpy as np
 from typing_extensions import TypedDict
 
-from ehr.encounter import Encounter
 from model.metrics import Score
 
 MIN_PATIENTS = 20  # with fewer, a bootstrap is too sure of itself
-AGE_BANDS = {"0-17": (0, 18), "18-44": (18, 45), "45-64": (45, 65), "65-79": (65, 80), "80+": (80, 151)}
 
 
 class Baseline(NamedTuple):
@@ -46,12 +43,6 @@ class Compared(TypedDict):
     against: dict[str, Against]
 
 
-class Group(TypedDict):
-    group: str
-    queries: int
-    metrics: dict[str, Compared]
-
-
 def compare(scores: Scores, patients: Sequence[str]) -> dict[str, Compared]:
     """Every metric that some query counts for. `patients` names each query's patient."""
     compared: dict[str, Compared] = {}
@@ -83,27 +74,32 @@ def _against(own: Score, other: Score, patients: Sequence[str]) -> Against:
     }
 
 
-def by_group(scores: Scores, patients: Sequence[str], encounters: Sequence[Encounter]) -> list[Group]:
-    """The comparison within each sex and each age band."""
-    sexes = np.array([encounter.get("sex", "unknown") for encounter in encounters])
-    ages = np.array([encounter.get("age", np.nan) for encounter in encounters], float)
-    members = {f"Sex: {sex}": sexes == sex for sex in sorted(set(sexes))}
-    members |= {f"Age: {band}": (low <= ages) & (ages < high) for band, (low, high) in AGE_BANDS.items()}
-    members["Age: unknown"] = np.isnan(ages)
-    groups: list[Group] = []
-    for name, inside in members.items():
-        if inside.any():
-            own = {method: {m: score.among(inside) for m, score in rest.items()} for method, rest in scores.items()}
-            metrics = compare(own, [patients[query] for query in np.flatnonzero(inside).tolist()])
-            groups.append({"group": name, "queries": int(inside.sum()), "metrics": metrics})
-    return groups
+class Task(NamedTuple):
+    """What one sentence of the verdict is about. `all_of_them` names its metrics together."""
+
+    name: str
+    metrics: Mapping[str, Compared]
+    all_of_them: str = "every metric"
 
 
-def verdict(task: str, metrics: Mapping[str, Compared], all_of_them: str = "every metric") -> str:
-    """One sentence. The first metric decides whether the model beats a baseline, and the others qualify that."""
+def verdict(*tasks: Task) -> str:
+    """A sentence for each task, and a single one for all that had too few test patients."""
+    untested = [task.name for task in tasks if _has_too_few(task.metrics)]
+    sentences = [_sentence(*task) for task in tasks if task.name not in untested]
+    if untested:
+        names = _listed([untested[0], *(name[0].lower() + name[1:] for name in untested[1:])])
+        sentences.append(f"{names} cannot be compared with the baselines, which takes {MIN_PATIENTS} test patients.")
+    return " ".join(sentences)
+
+
+def _has_too_few(metrics: Mapping[str, Compared]) -> bool:
     first = next(iter(metrics.values()), None)
-    if first is None or any(against["result"] == "too_few" for against in first["against"].values()):
-        return f"{task} cannot be compared with the baselines, which takes {MIN_PATIENTS} test patients with a case."
+    return first is None or any(against["result"] == "too_few" for against in first["against"].values())
+
+
+def _sentence(task: str, metrics: Mapping[str, Compared], all_of_them: str) -> str:
+    """The first metric decides whether the model beats a baseline, and the others qualify that."""
+    first = next(iter(metrics.values()))
     alike: dict[tuple[str, str], list[str]] = {}
     for baseline in first["against"]:
         results = {metric: compared["against"][baseline]["result"] for metric, compared in metrics.items()}

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from typing_extensions import TypedDict
 
-from app.evaluation.comparison import Compared, verdict
+from app.evaluation.comparison import Compared, Task, verdict
 from app.evaluation.events import has_times
 from app.evaluation.prediction import PredictionReport, next_encounters, score_prediction
 from app.evaluation.retrieval import RetrievalReport, score_retrieval
@@ -103,13 +103,13 @@ def score(
         if prediction is None:
             skipped["predictor"] = "No test patient has a return visit with a diagnosis."
 
-    sentences = _retrieval_verdict(retrieval, model.retriever.settings.labels) if model.retriever else []
+    tasks = _retrieval_tasks(retrieval, model.retriever.settings.labels) if model.retriever else []
     if model.predictor:
-        sentences.append(verdict("Prediction", prediction["metrics"] if prediction else {}))
+        tasks.append(Task("Prediction", prediction["metrics"] if prediction else {}))
     parts = {"retriever": model.retriever, "predictor": model.predictor}
     return {
         "model": model.id,
-        "verdict": " ".join(sentences),
+        "verdict": verdict(*tasks),
         "test": "held_out",
         "data": {name: model.card["data"][name] for name in ("train", "validation")}
         | {"searched": size(searched), "test": size(test)},
@@ -122,18 +122,18 @@ def score(
     }
 
 
-def _retrieval_verdict(report: RetrievalReport | None, labels: str) -> list[str]:
+def _retrieval_tasks(report: RetrievalReport | None, labels: str) -> list[Task]:
     """Whether neighbours are alike, and whether what they show of treatment is true, for full and brief queries."""
 
     def both(metric: str, title: str) -> dict[str, Compared]:
         kinds = {"full": report["metrics"], "brief": report["brief"]} if report else {}
         return {f"{title} {kind} queries": own[metric] for kind, own in kinds.items() if metric in own}
 
-    sentences = [verdict("Retrieval", both("likeness", "likeness for"), "likeness, for full and brief queries")]
+    tasks = [Task("Retrieval", both("likeness", "likeness for"), "likeness, for full and brief queries")]
     if treatment := both("drug_skill@10", "the first 10 of") | both("drug_skill@50", "the first 50 of"):
         subject = "treatment" if labels == "medications" else labels
-        sentences.append(verdict(f"Its picture of {subject}", treatment, "the first 10 and the first 50 neighbours"))
-    return sentences
+        tasks.append(Task(f"Its picture of {subject}", treatment, "the first 10 and the first 50 neighbours"))
+    return tasks
 
 
 def sample(items: Sequence[T], most: int = MAX_QUERIES) -> list[T]:

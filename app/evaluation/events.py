@@ -1,14 +1,17 @@
-"""Whether cohorts foretell death, readmission and other events, scored with regard for censoring."""
+"""Whether cohorts predict death, readmission and other events, scored with regard for censoring."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import TypedDict
 
 from app.evaluation.comparison import Compared, compare
-from app.indexing.followed import Followed
+from app.evaluation.groups import Forecast, Members, forecast
+from app.indexing.followed import Censoring, Followed
+from app.query.retrieve import COHORT
 from ehr.encounter import Record
 from ehr.follow_up import AS_OF, CENSORED, OCCURRED, FollowUp, count, follow_ups
 from ehr.terminology.trees import Terminology
@@ -19,6 +22,7 @@ from model.prediction.history import by_patient
 from model.survival import Integers, incidence
 
 HORIZONS = (30, 180, 365, 1825)
+_YEAR = 365
 MAX_EVENTS = 20
 MIN_CASES = 5  # a horizon is scored where this many queries had the event by then, and as many did not
 
@@ -38,12 +42,32 @@ class HorizonReport(TypedDict):
 
 
 class EventReport(TypedDict):
-    """`skill` is the Brier skill over all the horizons together, and it decides `informative`."""
+    """`skill` is the Brier skill over all the horizons together, and it decides `informative`.
+
+    `details` are for cohorts of the default size, at the horizon of `details_days`.
+    """
 
     queries: int
     informative: bool
+    censoring: Censoring
     skill: Compared
     at: list[HorizonReport]
+    details: Forecast | None
+    details_days: int
+
+
+class Source(NamedTuple):
+    name: str
+    as_of: int  # a day number, or 0 where the records' own dates must tell
+
+
+class SourcedRecord(Record, total=False):
+    """A record as `train` and `evaluate` read it from the store."""
+
+    source: Source
+
+
+_UNNAMED = Source("", 0)
 
 
 class Truth(NamedTuple):
@@ -53,18 +77,45 @@ class Truth(NamedTuple):
     weights: Numbers
 
 
+class Timed(NamedTuple):
+    """The queries that have a time for one event."""
+
+    days: Integers
+    status: Integers
+    patients: list[str]
+    members: Members
+
+
 def followed_among(records: Sequence[Record], terminology: Terminology) -> tuple[dict[str, FollowUp], Followed]:
-    """Each record's follow-up by its encounter id, and all of them together, as if the records were one source."""
-    coverage = Coverage()
+    """Each record's follow-up by its encounter id, and all of them together."""
+    found, followed = _follow(records, terminology)
+    return {encounter_id: follow_up for (_, encounter_id), follow_up in found.items()}, followed
+
+
+def _follow(records: Sequence[Record], terminology: Terminology) -> tuple[dict[tuple[str, str], FollowUp], Followed]:
+    """Derives follow-up as the store does. The records that name no source count as one more source."""
+    coverage: dict[str, Coverage] = defaultdict(Coverage)
     for record in records:
-        coverage.note(record.get("start"), record["encounter_id"])
-    as_of = coverage.as_of()
-    found = {
-        record["encounter_id"]: follow_up
-        for patient in by_patient(records)
-        for record, follow_up in zip(patient, follow_ups(patient, terminology, as_of=as_of), strict=True)
-    }
-    return found, Followed().updated([*count(found.values(), terminology).items(), ((AS_OF, "", ""), as_of)])
+        name, stated = _source(record)
+        coverage[name].stated = stated
+        coverage[name].note(record.get("start"), record["encounter_id"])
+    as_of = {name: own.stated or own.as_of() for name, own in coverage.items()}
+    found: dict[tuple[str, str], FollowUp] = {}
+    for patient in by_patient(records):
+        sources = [_source(record).name for record in patient]
+        own = follow_ups(patient, terminology, sources, min(as_of[name] for name in sources))
+        found |= dict(zip(map(_ids, patient), own, strict=True))
+    days = [((AS_OF, name, ""), day) for name, day in as_of.items()]
+    return found, Followed().updated([*count(found.values(), terminology).items(), *days])
+
+
+def _source(record: Record) -> Source:
+    return cast(SourcedRecord, record).get("source", _UNNAMED)
+
+
+def _ids(record: Record) -> tuple[str, str]:
+    """A test file from another site may use the same encounter ids as the store."""
+    return record["patient_id"], record["encounter_id"]
 
 
 def score_events(
@@ -73,22 +124,22 @@ def score_events(
     queries: Sequence[Record],
     cohorts: Mapping[str, Rankings],
     terminology: Terminology,
+    members: Members,
 ) -> dict[str, EventReport]:
     """`tested` has every record of the queries' patients. `cohorts` has, for "model" and then for each baseline, each
     query's cohort as rows of `stored`.
     """
     if not any(map(has_times, queries)):
         return {}
-    stored_follow_ups, store = followed_among(stored, terminology)
-    tested_follow_ups, test = followed_among(tested, terminology)
-    past = store.times([stored_follow_ups[record["encounter_id"]] for record in stored])
-    actual = test.times([tested_follow_ups[query["encounter_id"]] for query in queries])
+    by_ids, followed = _follow([*stored, *tested], terminology)
+    past, actual = (followed.times([by_ids[_ids(record)] for record in some]) for some in (stored, queries))
     reports = {}
     for name in sorted(sorted(past.keys() & actual.keys()), key=lambda name: -actual[name].size)[:MAX_EVENTS]:
         days, status, places = actual[name]
         own = {method: [found[place] for place in places] for method, found in cohorts.items()}
         patients = [queries[place]["patient_id"] for place in places]
-        if report := _score_event(past[name], len(stored), days, status, own, patients):
+        timed = Timed(days, status, patients, {group: inside[places] for group, inside in members.items()})
+        if report := _score_event(past[name], len(stored), timed, own, followed.censoring[name]):
             reports[name] = report
     return reports
 
@@ -99,8 +150,9 @@ def has_times(record: Record) -> bool:
 
 
 def _score_event(
-    past: Integers, stored: int, days: Integers, status: Integers, cohorts: Mapping[str, Rankings], patients: list[str]
+    past: Integers, stored: int, timed: Timed, cohorts: Mapping[str, Rankings], censoring: Censoring
 ) -> EventReport | None:
+    days, status, patients, _ = timed
     overall = incidence(past[0], past[1])
     truths = {day: truth_by(day, days, status) for day in HORIZONS}
     base = {day: risk for day in HORIZONS if (risk := overall.risk_by(day)) is not None and _has_cases(truths[day])}
@@ -116,12 +168,24 @@ def _score_event(
         for method, error in errors.items()
     }
     compared = compare(scores, patients)
+    shown = max((day for day in base if day <= _YEAR), default=min(base))
+    default = _forecasts(past, stored, [rows[:COHORT] for rows in cohorts["model"]], {shown: base[shown]})[:, 0]
     return {
         "queries": len(days),
+        "censoring": censoring,
         "informative": compared["all"]["against"]["overall"]["result"] == "better",
         "skill": compared["all"],
         "at": [_horizon(day, forecasts["model"][:, n], truths[day], compared[str(day)]) for n, day in enumerate(base)],
+        "details": _details(default, base[shown], truths[shown], timed),
+        "details_days": shown,
     }
+
+
+def _details(risks: Numbers, overall: float, truth: Truth, timed: Timed) -> Forecast | None:
+    happened, weights = truth
+    gain = skill(weights * (risks - happened) ** 2, weights * (overall - happened) ** 2)
+    predicted, observed = Score(weights * risks, weights), Score(weights * happened, weights)
+    return forecast(gain, predicted, observed, timed.patients, timed.members)
 
 
 def truth_by(horizon: int, days: Integers, status: Integers) -> Truth:

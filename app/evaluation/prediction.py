@@ -1,18 +1,21 @@
 """Prediction's scores: the service's own answers beside frequency and the patient's history, and their calibration."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import TypedDict
 
-from app.evaluation.comparison import Compared, Group, by_group, compare
+from app.evaluation.comparison import Compared, compare
+from app.evaluation.groups import Group, Grouping, by_group
+from app.evaluation.split import flat
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
 from ehr.terminology.trees import Terminology
 from model.baselines import RANKED, categories, frequency, history_and_frequency
 from model.calibration import calibration_error, reliability
-from model.metrics import TOP, PredictionTruth, prediction_curve, prediction_scores
+from model.metrics import TOP, PredictionTruth, Score, prediction_curve, prediction_scores
 from model.prediction.history import Patient
 from model.prediction.nodes import LEVELS
 from model.prediction.predictor import Predictor
@@ -20,6 +23,8 @@ from model.training import Progress
 
 DEPTHS = (1, 2, 3, 5, 10, 20, 30, 50, 100)
 _STAGE = "Scoring prediction"
+
+Forecasts = dict[str, list[list[tuple[float, bool]]]]  # by level and case: the top 10's chances, and which came true
 
 
 class Case(NamedTuple):
@@ -43,6 +48,8 @@ class Calibration(TypedDict):
 
 
 class PredictionReport(TypedDict):
+    """Each group's `means` are the probability of its top 10 categories, as `predicted` and as `observed`."""
+
     queries: int
     unusable: int  # histories in which the model could read nothing, left out for every method
     metrics: dict[str, Compared]
@@ -67,7 +74,7 @@ def score_prediction(
     terminology: Terminology,
     progress: Progress,
 ) -> PredictionReport | None:
-    asked, own, calibration = answers(predictor, cases, terminology, progress)
+    asked, own, forecasts = _predictions(predictor, cases, terminology, progress)
     if not asked:
         return None
     common = frequency([case.following for case in next_encounters(stored)], terminology)
@@ -79,13 +86,18 @@ def score_prediction(
     truths = [truth_of(case, terminology) for case in asked]
     scores = {method: prediction_scores(truths, ranked) for method, ranked in rankings.items()}
     patients = [case.following["patient_id"] for case in asked]
+    sums = np.array([(*np.reshape(top, (-1, 2)).sum(0), len(top)) for top in forecasts["category"]]).T
+    means = {"predicted": Score(sums[0], sums[2]), "observed": Score(sums[1], sums[2])}
+    # A case is grouped by what is known when the question is asked, which is its latest encounter.
+    tested = flat({case.following["patient_id"]: case.patient for case in asked}.values())
+    members = Grouping(flat(stored), tested).members([case.history[-1] for case in asked])
     report: PredictionReport = {
         "queries": len(asked),
         "unusable": len(cases) - len(asked),
         "metrics": compare(scores, patients),
-        "calibration": calibration,
+        "calibration": _calibration(forecasts),
         "precision_recall": {method: prediction_curve(truths, ranked, DEPTHS) for method, ranked in rankings.items()},
-        "groups": by_group(scores, patients, [case.following for case in asked]),
+        "groups": by_group(scores, means, patients, members),
     }
     progress(_STAGE, 1.0)
     return report
@@ -95,8 +107,15 @@ def answers(
     predictor: Predictor, cases: Sequence[Case], terminology: Terminology, progress: Progress
 ) -> tuple[list[Case], list[list[str]], dict[str, Calibration]]:
     """The cases that the service would answer, its ranking of categories for each, and their calibration."""
+    asked, rankings, forecasts = _predictions(predictor, cases, terminology, progress)
+    return asked, rankings, _calibration(forecasts)
+
+
+def _predictions(
+    predictor: Predictor, cases: Sequence[Case], terminology: Terminology, progress: Progress
+) -> tuple[list[Case], list[list[str]], Forecasts]:
     asked, rankings = [], []
-    forecasts: dict[str, list[tuple[float, bool]]] = {level: [] for level in LEVELS}
+    forecasts: Forecasts = {level: [] for level in LEVELS}
     for number, case in enumerate(cases):
         if number % 100 == 0:
             progress(_STAGE, 0.8 * number / len(cases))
@@ -112,6 +131,11 @@ def answers(
         for level, own, true in zip(
             LEVELS, (levels["chapter"], levels["block"], levels["category"]), listed, strict=True
         ):
-            forecasts[level] += [(top["probability"], top["code"] in true) for top in own[:TOP]]
-    bins = {level: reliability(*np.array(pairs).T) for level, pairs in forecasts.items() if pairs}
-    return asked, rankings, {level: {"error": calibration_error(own), "bins": own} for level, own in bins.items()}
+            forecasts[level].append([(top["probability"], top["code"] in true) for top in own[:TOP]])
+    return asked, rankings, forecasts
+
+
+def _calibration(forecasts: Forecasts) -> dict[str, Calibration]:
+    pairs = {level: list(chain.from_iterable(cases)) for level, cases in forecasts.items()}
+    bins = {level: reliability(*np.array(own).T) for level, own in pairs.items() if own}
+    return {level: {"error": calibration_error(own), "bins": own} for level, own in bins.items()}

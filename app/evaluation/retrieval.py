@@ -1,47 +1,47 @@
-"""Retrieval's scores: the service's own ranking beside TF-IDF's, and whether its cohorts foretell outcomes."""
+"""Retrieval's scores: the service's own ranking beside TF-IDF's, and whether its cohorts' figures come true."""
 
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
-import numpy as np
 from typing_extensions import TypedDict
 
-from app.evaluation.comparison import Compared, Group, Scores, by_group, compare
+from app.evaluation.cohorts import Treatments, score_outcomes, score_treatments
+from app.evaluation.comparison import Compared, Scores, compare
 from app.evaluation.events import EventReport, has_times, score_events
+from app.evaluation.groups import Forecast, Group, Grouping, by_group
 from app.query.cohort import SMALL
-from app.query.rank import index_of, rank
-from ehr.encounter import Encounter, Record, plain_outcomes
+from app.query.rank import Ranking, index_of, rank
+from app.query.retrieve import COHORT
+from ehr.encounter import Encounter, Record
 from ehr.terminology.trees import Terminology
 from model.baselines import TfIdf, categories
 from model.likeness import Likeness
-from model.metrics import (
-    OUTCOME_COHORT,
-    Numbers,
-    Rankings,
-    RetrievalTruth,
-    Score,
-    cohort_weights,
-    outcome_skill,
-)
+from model.metrics import OUTCOME_COHORT, Rankings, RetrievalTruth, average
 from model.retrieval.brief import brief
 from model.retrieval.retriever import Retriever
+from model.retrieval.score import SIMILARITY
 from model.training import Progress
 
 DEPTHS = (1, 2, 5, 10, 20, 50, 100)
-MAX_OUTCOMES = 100
 _STAGE = "Scoring retrieval"
 
 
 class RetrievalReport(TypedDict):
-    """`brief` has the metrics of the same queries as a clinician would type them."""
+    """`brief` has the metrics of the same queries as a clinician would type them.
+
+    `warned` has the share of the queries that get each of two warnings, and so have the `means` of each group.
+    `outcomes` are scored on cohorts of `outcome_cohort`, and `outcome_details` on those of the default size.
+    """
 
     queries: int
     unusable: int  # test encounters in which the model could read nothing, left out for every method
     metrics: dict[str, Compared]
     brief: dict[str, Compared]
+    warned: dict[str, float | None]
+    treatments: Treatments | None
     outcome_queries: int
     outcome_cohort: int
     outcomes: dict[str, Compared]
+    outcome_details: dict[str, Forecast]
     events: dict[str, EventReport]
     precision_recall: dict[str, list[dict[str, float]]]
     groups: list[Group]
@@ -69,37 +69,50 @@ def score_retrieval(
     truth = retrieval_truth(retriever.label_set, stored, asked, terminology)
     progress(_STAGE, 0.2)
 
-    def scores_of(own: Sequence[Encounter]) -> tuple[dict[str, Rankings], Scores]:
-        rankings = [rank(retriever, index, query, depth).ids for query in retriever.queries(own)]
-        found: dict[str, Rankings] = {"model": rankings, "tfidf": list(baseline.neighbors(own, depth))}
+    def scores_of(own: Sequence[Encounter], size: int) -> tuple[list[Ranking], dict[str, Rankings], Scores]:
+        answers = [rank(retriever, index, query, depth, size) for query in retriever.queries(own)]
+        found: dict[str, Rankings] = {
+            "model": [it.ids for it in answers],
+            "tfidf": list(baseline.neighbors(own, depth)),
+        }
         alike = likeness.scores(own, found)
-        return found, {method: alike[method] | truth.scores(found[method]) for method in found}
+        return answers, found, {method: alike[method] | truth.scores(found[method]) for method in found}
 
-    found, scores = scores_of(asked)
+    answers, found, scores = scores_of(asked, COHORT)
     progress(_STAGE, 0.4)
-    brief_scores = scores_of([brief(query, retriever.reader) for query in asked])[1]
+    brief_scores = scores_of([brief(query, retriever.reader) for query in asked], 0)[2]
     progress(_STAGE, 0.6)
     # Stored procedures carry hindsight, and so would the query's. An outcome is judged without them.
     everyone = [query for query in (*asked, *more) if query.get("outcomes") or has_times(query)]
     early: list[Encounter] = [{**query, "procedures": []} for query in everyone]
-    cohorts = [rank(retriever, index, query, 0, cohort).cohort for query in retriever.queries(early)]
-    foretold = {
-        "model": [rows if len(rows) >= SMALL else [] for rows in cohorts],  # a small one is served with a warning
+    cohorts = {
+        "model": _large_cohorts([rank(retriever, index, query, 0, cohort) for query in retriever.queries(early)]),
         "tfidf": list(baseline.neighbors(early, cohort)),
     }
     patients, depths = [query["patient_id"] for query in asked], [k for k in DEPTHS if k <= depth]
-    outcomes = _outcome_scores(stored, everyone, foretold, cohort) if everyone else {"model": {}}
+    grouping = Grouping(stored, tested)
+    members, everyones_groups = grouping.members(asked), grouping.members(everyone)
+    outcomes, details = score_outcomes(stored, everyone, cohorts, cohort, everyones_groups)
+    warned = {
+        "small_cohort": average([len(it.cohort) < SMALL for it in answers]),
+        "no_close_match": average(
+            [it.scores[0, SIMILARITY] < retriever.close or not it.anyone_comparable for it in answers]
+        ),
+    }
     report: RetrievalReport = {
         "queries": len(asked),
         "unusable": len(queries) - len(asked),
         "metrics": compare(scores, patients),
         "brief": compare(brief_scores, patients),
+        "warned": {code: share.mean() for code, share in warned.items()},
+        "treatments": score_treatments(truth, _large_cohorts(answers), patients, members),
         "outcome_queries": len(everyone),
         "outcome_cohort": cohort,
-        "outcomes": compare(outcomes, [query["patient_id"] for query in everyone]),
-        "events": score_events(stored, tested, everyone, foretold, terminology),
+        "outcomes": outcomes,
+        "outcome_details": details,
+        "events": score_events(stored, tested, everyone, cohorts, terminology, everyones_groups),
         "precision_recall": {method: truth.precision_recall(rankings, depths) for method, rankings in found.items()},
-        "groups": by_group(scores, patients, asked),
+        "groups": by_group(scores, warned, patients, members),
     }
     progress(_STAGE, 1.0)
     return report
@@ -116,18 +129,6 @@ def retrieval_truth(
     return RetrievalTruth(*labels, *diagnoses)
 
 
-def _outcome_scores(
-    stored: Sequence[Record], queries: Sequence[Record], found: Mapping[str, Rankings], cohort: int
-) -> dict[str, dict[str, Score]]:
-    def values(records: Sequence[Record], name: str) -> Numbers:
-        return np.array([plain_outcomes(record).get(name, np.nan) for record in records], float)
-
-    weights = {method: cohort_weights(rankings, cohort, len(stored)) for method, rankings in found.items()}
-    scores: dict[str, dict[str, Score]] = {"model": {}, "tfidf": {}, "overall": {}}
-    counts = Counter(name for record in stored for name in plain_outcomes(record))
-    for name in sorted(name for name, _ in counts.most_common(MAX_OUTCOMES)):
-        past, happened = values(stored, name), values(queries, name)
-        for method, cohorts in weights.items():
-            scores[method][name] = outcome_skill(past, happened, cohorts)
-        scores["overall"][name] = scores["model"][name] - scores["model"][name]
-    return scores
+def _large_cohorts(answers: Sequence[Ranking]) -> Rankings:
+    """A small cohort is served with a warning, so it counts as giving no figure."""
+    return [it.cohort if len(it.cohort) >= SMALL else [] for it in answers]

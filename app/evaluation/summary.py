@@ -43,7 +43,7 @@ def _card(card: Mapping[str, Any]) -> Iterator[RenderableType]:
         rows = ((name, figure(own["model"], own["interval"]), figure(own["baseline"])) for name, own in metrics.items())
         baseline = BASELINES["history" if task == "prediction" else "tfidf"].title
         yield _table((task.replace("_", " ").capitalize(), "Model (95% interval)", baseline), rows)
-    for wanted, words in ((True, "Cohorts foretold"), (False, "Cohorts were not shown to foretell")):
+    for wanted, words in ((True, "Informative outcomes"), (False, "Outcomes that were not shown to be informative")):
         if names := [name for name, informative in card["informative"].items() if informative == wanted]:
             yield _plain(f"{words}: {', '.join(names)}.")
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from app.evaluation.comparison import BASELINES
+from app.evaluation.events import HorizonReport
 from app.evaluation.prediction import Calibration
 from model.training import Epoch
 
@@ -67,7 +68,14 @@ def calibration(levels: Mapping[str, Calibration]) -> Chart | None:
         level.capitalize(): [(b["predicted"], b["observed"]) for b in own["bins"] if b["n"] >= _MIN_BIN]
         for level, own in levels.items()
     }
-    return _chart("Stated probability", "Share that was listed", lines | {"Ideal": [(0, 0), (1, 1)]})
+    return _chart("Stated probability", "Share that came true", lines | {"Ideal": [(0, 0), (1, 1)]})
+
+
+def risk_calibration(horizons: Sequence[HorizonReport]) -> Chart | None:
+    """The page has line styles for three horizons."""
+    return calibration(
+        {f"{at['days']:,} days": {"error": at["calibration_error"], "bins": at["calibration"]} for at in horizons[:3]}
+    )
 
 
 def training(curve: Sequence[Epoch]) -> Chart | None:

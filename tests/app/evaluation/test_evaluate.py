@@ -1,3 +1,4 @@
+import copy
 import io
 import random
 import runpy
@@ -10,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.console import Console
 
-from app.evaluation.comparison import compare, verdict
+from app.evaluation.comparison import Task, compare, verdict
 from app.evaluation.evaluate import evaluate
 from app.evaluation.report import render
 from app.evaluation.report.charts import ticks
+from app.evaluation.report.findings import findings
 from app.evaluation.summary import summary
 from app.query.rank import index_of, rank
 from app.training.train import short_form, train
@@ -143,7 +145,7 @@ def test_with_no_signal_the_report_says_no_better_and_no_outcome_is_informative(
         ((1, 0), 30, "Search beats TF-IDF on a, with no clear difference on b."),
         ((0, 1), 30, "Search is no better than TF-IDF as far as these patients show, though it is ahead on b."),
         ((-1, -1), 30, "Search is no better than TF-IDF as far as these patients show, and is behind on a and b."),
-        ((1, 1), 19, "Search cannot be compared with the baselines, which takes 20 test patients with a case."),
+        ((1, 1), 19, "Search cannot be compared with the baselines, which takes 20 test patients."),
     ],
 )
 def test_the_verdict_says_what_the_intervals_show(leads, patients, sentence):
@@ -152,19 +154,36 @@ def test_the_verdict_says_what_the_intervals_show(leads, patients, sentence):
         method: {metric: average(base + factor * lead) for metric, lead in zip("ab", leads, strict=True)}
         for method, factor in (("model", 0.1), ("tfidf", 0))
     }
-    assert verdict("Search", compare(scores, list(map(str, range(patients))))) == sentence
+    assert verdict(Task("Search", compare(scores, list(map(str, range(patients)))))) == sentence
 
 
 def test_a_baseline_that_was_not_beaten_leads_the_verdict():
     base = np.linspace(0, 1, 30)
     scores = {method: {"a": average(base + lead)} for method, lead in (("model", 1), ("history", 0), ("frequency", 1))}
-    assert verdict("It", compare(scores, list(map(str, range(30))))).startswith("It is no better than frequency")
+    sentence = verdict(Task("It", compare(scores, list(map(str, range(30))))))
+    assert sentence.startswith("It is no better than frequency")
 
 
-def test_the_groups_cover_every_query_by_sex_and_by_age(evaluation):
+def test_what_could_not_be_compared_shares_one_sentence():
+    sentence = verdict(Task("Retrieval", {}), Task("Its picture", {}), Task("Prediction", {}))
+    assert sentence.startswith("Retrieval, its picture and prediction cannot be") and sentence.count(".") == 1
+
+
+def test_the_groups_cover_every_query_by_sex_by_age_and_by_history(evaluation):
     for part in (evaluation["retrieval"], evaluation["prediction"]):
-        for kind in ("Sex", "Age"):
+        for kind in ("Sex", "Age", "Earlier encounters"):
             assert sum(g["queries"] for g in part["groups"] if g["group"].startswith(kind)) == part["queries"]
+
+
+def test_the_first_table_names_the_groups_and_the_bias_that_limit_an_answer(evaluation):
+    evaluation = copy.deepcopy(evaluation)
+    stay = evaluation["retrieval"]["outcome_details"]["length_of_stay_days"]
+    for compared in (stay["skill"], *(group["metrics"]["skill"] for group in stay["groups"])):
+        compared["against"]["overall"]["result"] = "better"
+    stay["groups"][0]["metrics"]["skill"]["against"]["overall"]["result"] = "worse"
+    stay |= {"predicted": 4.0, "observed": 5.0, "bias_interval": [-1.5, -0.5]}
+    (found,) = (finding for finding in findings(evaluation) if "Length of stay" in finding.answer)
+    assert found.notes == ["Worse for: sex female.", "It runs low: cohorts stated 4.000, and 5.000 was observed."]
 
 
 def test_the_page_stands_alone_and_names_stay_text(evaluation, others):
@@ -180,7 +199,7 @@ def test_the_page_stands_alone_and_names_stay_text(evaluation, others):
 
     page = render(evaluation)
     Page().feed(page)
-    assert tags.count("figure") == 5 and "script" not in tags and not attributes & {"src", "href"}
+    assert tags.count("figure") >= 6 and "script" not in tags and not attributes & {"src", "href"}
     assert HOSTILE in text and evaluation["verdict"] in text
     assert f"{evaluation['prediction']['metrics']['recall@10']['model']:.3f}" in page
     assert others[0]["patient_id"] not in page

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from app.evaluation.events import Truth, auc, score_events, truth_by
+from app.evaluation.events import Source, Truth, auc, score_events, truth_by
 from ehr.terminology.trees import Terminology
 from model.survival import incidence
 
@@ -20,14 +20,29 @@ def test_like_cohorts_are_informative_and_mixed_ones_are_not():
     stored, queries = registry("s", 1_000, 0), registry("q", 400, 1)
     alike = [range(n % 2, 1_000, 2) for n in range(400)]
     mixed = [range(n, n + 50) for n in range(400)]
-    report = score_events(stored, queries, queries, {"model": alike, "tfidf": mixed}, Terminology())["death"]
+    odd = {"odd": np.arange(400) % 2 == 1}
+    report = score_events(stored, queries, queries, {"model": alike, "tfidf": mixed}, Terminology(), odd)["death"]
     assert report["informative"]
     assert [at["days"] for at in report["at"]] == [30, 180, 365]
     half_year = report["at"][1]
     assert half_year["auc"] == pytest.approx(0.835, abs=0.04)
     assert half_year["skill"]["model"] == pytest.approx(0.45, abs=0.1)
     assert max(half_year["calibration_error"], abs(half_year["bias"])) < 0.04
-    assert not score_events(stored, queries, queries, {"model": mixed}, Terminology())["death"]["informative"]
+    assert not score_events(stored, queries, queries, {"model": mixed}, Terminology(), {})["death"]["informative"]
+    (group,) = report["details"]["groups"]
+    assert list(group["means"].values()) == pytest.approx([1 - np.exp(-3.65)] * 2, abs=0.1)
+
+
+def test_a_source_that_records_no_deaths_is_left_out_of_the_scores():
+    def stay(number, source, **fields):
+        ids = {"patient_id": str(number), "encounter_id": str(number), "source": Source(source, 0)}
+        return ids | {"start": "2020-01-01", "followed_until": "2022-01-01", **fields}
+
+    ward = [stay(n, "ward", **{"death": "2020-01-10"} if n % 2 else {}) for n in range(80)]
+    clinic = [stay(n, "clinic") for n in range(80, 160)]
+    stored, queries = ward[:40] + clinic[:40], ward[40:] + clinic[40:]
+    report = score_events(stored, queries, queries, {"model": [range(80)] * 80}, Terminology(), {})["death"]
+    assert (report["queries"], report["at"][0]["predicted"], report["at"][0]["observed"]) == (40, 0.5, 0.5)
 
 
 def test_the_weights_give_back_the_risk_under_censoring():
