@@ -7,6 +7,8 @@ and then by the hash of the id, so none depends on `k`, on `cohort` or on how th
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from app.indexing import attributes
 from app.query.comparable import like_diagnoses, peers, quorum
 from ehr.encounter import CodeField
@@ -16,6 +18,7 @@ from index.where import Where
 from model.retrieval.default import BITS
 from model.retrieval.facts import HASH_BITS, MEDIAN, RESULTS, STEPS_PER_DEVIATION, term
 from model.retrieval.retriever import Query, Retriever
+from model.retrieval.score import count_holders
 
 FIXED_PLACES = 100  # the lists hold this many patients, however few are asked for
 _HISTORY_SHARES: dict[CodeField, float] = {"medications": 0.8, "diagnoses": 0.4}
@@ -58,9 +61,8 @@ def gather(search: Search, query: Query, retriever: Retriever, lengths: Lengths)
         return found
     (codes, ranked), has_them_all = query.diagnoses, len(found.comparable[0]) < length
     if not has_them_all:
-        found.comparable.extend(
-            like_cases.narrowed(where).first(lengths.holders) for where in _rare_facts(query, retriever)
-        )
+        wanted = [*_rare_diagnoses(query, found.comparable[0], lengths.holders), *_other_rare_facts(query, retriever)]
+        found.comparable.extend(like_cases.narrowed(where).first(lengths.holders) for where in wanted)
     elif len(found.comparable[0]) < FIXED_PLACES:  # other patients will fill the list, so look for the best of them
         found.others.append(search.narrowed(same_age).first(lengths.everyone))
         if second := query.diagnoses.second:
@@ -74,15 +76,23 @@ def _having(key: int) -> Where:
     return Where(any_of=((term(key),),))
 
 
-def _rare_facts(query: Query, retriever: Retriever) -> Iterator[Where]:
-    """What the best of the comparable patients would also have."""
-    (codes, ranked), reader = query.diagnoses, retriever.reader
-    if codes:
-        yield from map(_having, codes[0].keys[: -1 if ranked else max(1, len(codes[0].keys) - 1)])
-        if ranked:
-            yield _having(codes[0].as_principal)
-        if second := query.diagnoses.second:
-            yield _having(second.keys[-1])
+def _rare_diagnoses(query: Query, nearest: Hits, length: int) -> list[Where]:
+    """The diagnoses that the best of the comparable patients would also have.
+
+    One that `length` of the `nearest` have needs no list of its own, since that list would only repeat them.
+    """
+    codes, ranked = query.diagnoses
+    if not codes:
+        return []
+    keys = [*codes[0].keys[:-1], codes[0].as_principal] if ranked else [*(codes[0].keys[:-1] or codes[0].keys)]
+    if second := query.diagnoses.second:
+        keys.append(second.keys[-1])
+    holders = count_holders(np.array(keys, np.uint32), nearest.vectors, nearest.starts).tolist()
+    return [_having(key) for key, count in zip(keys, holders, strict=True) if count < length]
+
+
+def _other_rare_facts(query: Query, retriever: Retriever) -> Iterator[Where]:
+    reader = retriever.reader
     if procedures := reader.codes(query.encounter, "procedures"):
         yield _having(max(procedures, key=lambda code: code.rarity).keys[0])
     yield from _unusual_results(query, round(reader.settings.unusual * STEPS_PER_DEVIATION))

@@ -1,5 +1,6 @@
 """The one ranking, which HTTP, training's report, `evaluate` and the benchmarks all call."""
 
+import heapq
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from index.search import Index
 from index.where import EVERYTHING, Where
 from model.retrieval.emphasis import Diagnoses
 from model.retrieval.retriever import Query, Retriever
-from model.retrieval.score import SIMILARITY, Numbers, compiled
+from model.retrieval.score import SIMILARITY, Numbers, compiled, inlined
 
 
 class Ranking(NamedTuple):
@@ -78,18 +79,24 @@ def _scored(retriever: Retriever, query: Query, lists: Sequence[Hits]) -> tuple[
     return np.concatenate([hits.keys for hits in lists], axis=1), np.concatenate(scores)
 
 
+@inlined
+def _sort_key(keys: Ints, scores: Numbers, row: int) -> int:
+    """One number that holds the dissimilarity in billionths, then the distance, then the top 24 bits of the tie."""
+    billionths = round(1e9 * (1 - scores[row, SIMILARITY]))
+    return int((billionths << 9 | keys[DISTANCES, row]) << 24 | (keys[TIES, row] >> 40) + (1 << 23))
+
+
 @compiled
 def best_of_each(keys: Ints, scores: Numbers, comparable: int, k: int, cohort: int) -> tuple[Ints, Ints]:
     """The places of the best row of each of the best `k` patients, and the same among the first `comparable` rows.
 
     Equal similarities are ordered by distance and then by tie. A row in several lists counts at its first place.
     """
-    order = np.empty(len(scores), np.int64)
-    for row in range(len(scores)):
-        billionths = round(1e9 * (1 - scores[row, SIMILARITY]))
-        order[row] = (billionths << 9 | keys[DISTANCES, row]) << 24 | (keys[TIES, row] >> 40) + (1 << 23)
+    heap = [(_sort_key(keys, scores, row), row) for row in range(len(scores))]
+    heapq.heapify(heap)  # few of the rows are taken, so most need never be sorted
     best, members, placed, joined = [0][:0], [0][:0], set([0][:0]), set([0][:0])  # empty, in a form that Numba can type
-    for row in np.argsort(order, kind="mergesort"):
+    while heap and (len(best) < k or len(members) < cohort):
+        row = heapq.heappop(heap)[1]
         patient = keys[GROUPS, row]
         if len(best) < k and patient not in placed:
             placed.add(patient)
@@ -97,6 +104,4 @@ def best_of_each(keys: Ints, scores: Numbers, comparable: int, k: int, cohort: i
         if len(members) < cohort and row < comparable and patient not in joined:
             joined.add(patient)
             members.append(row)
-        if len(best) == k and len(members) == cohort:
-            break
     return np.array(best), np.array(members)

@@ -14,7 +14,9 @@ from app.store.audit import Event
 from app.store.revisions import Stale
 from ehr.encounter import Encounter
 from ehr.errors import NearcaseError
+from index.rows import NO_HITS
 from index.where import Where
+from model.retrieval.score import count_holders
 
 
 def warm_up(follower: Follower) -> str | None:
@@ -26,6 +28,7 @@ def warm_up(follower: Follower) -> str | None:
     query: RetrieveQuery = {"encounter": encounter, "filter": {"age": {"min": 0}}, "cohort": 2 * FIXED_PLACES}
     with suppress(NearcaseError, Stale):
         retrieve(database, serving, query, Event("warm-up"))
+    count_holders(np.zeros(1, np.uint32), NO_HITS.vectors, NO_HITS.starts)  # a small store's queries never call it
     with suppress(NearcaseError):
         predict(database, serving, {"history": [encounter]}, Event("warm-up"))
     return serving.state.model_id

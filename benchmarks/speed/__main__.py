@@ -9,10 +9,10 @@ import argparse
 import json
 from pathlib import Path
 
-from benchmarks.speed import commands, queries, shards, shortlist
+from benchmarks.speed import commands, queries, rich, shards, shortlist
 from benchmarks.speed.bench import Bench
 
-MEASURES = [queries.latency, queries.throughput, queries.under_load, shortlist.shortlist, shards.shards]
+MEASURES = [queries.latency, queries.throughput, queries.under_load, rich.rich, shortlist.shortlist, shards.shards]
 MEASURES += [commands.load, commands.reindex, commands.training, commands.restart, commands.chores]
 by_name = {measure.__name__: measure for measure in MEASURES}
 

@@ -247,3 +247,15 @@ def compare(
             similarity += weights[part] * scores[row, part]
         scores[row, SIMILARITY] = round(similarity * 1e9) / 1e9  # so that the order of a sum breaks no tie
     return scores
+
+
+@compiled
+def count_holders(keys: NDArray[np.uint32], vectors: Bytes, starts: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each key, how many of the vectors at `starts` have it among their own facts."""
+    counts, table = np.zeros(len(keys) + 1, np.int64), hash_table(keys)
+    headers, words = vectors.view(np.uint16), vectors.view(np.uint32)
+    for start in starts:
+        first = (start + KEYS_AT) // 4
+        for place in range(first, first + headers[start // 2 + OWN_FACTS]):
+            counts[table[slot_of(words[place], table, keys)]] += 1  # other keys are counted in the last place
+    return counts[:-1]
