@@ -7,7 +7,7 @@ import numpy as np
 
 from index.rows import Rows
 
-TOP = 200
+TOP = 1_000
 BATCH = 64
 SECONDS = 1.0  # for one timing, after which it takes no more queries
 

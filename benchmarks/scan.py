@@ -1,4 +1,4 @@
-"""Times the exact top 200 beside its peers, on one thread, and prints a Markdown table.
+"""Times the exact top 1,000 beside its peers, on one thread, and prints a Markdown table.
 
     python -m benchmarks.scan WORK [--sizes 1000000 10000000] [--bits 64 128] [--usearch-up-to 1000000]
     python -m benchmarks.scan WORK --device cuda --sizes 100000000

@@ -1,7 +1,8 @@
 """An encounter's history: what the patient's earlier encounters had recorded before it started."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from ehr.encounter import CODE_FIELDS, CodeField, Encounter, Record, in_order, timestamp
@@ -29,7 +30,16 @@ NO_HISTORY = History(0, {field: {} for field in CODE_FIELDS}, None)
 
 def histories(encounters: Sequence[Encounter]) -> list[History]:
     """The history of each of one patient's encounters, which are given oldest first."""
-    found, history = [], NO_HISTORY
+    return list(_histories(encounters))
+
+
+def history_of(encounters: Sequence[Encounter], place: int) -> History:
+    """As `histories(encounters)[place]`, without holding the others."""
+    return next(islice(_histories(encounters), place % len(encounters), None))
+
+
+def _histories(encounters: Sequence[Encounter]) -> Iterator[History]:
+    history = NO_HISTORY
     latest: Encounter = {}
     waiting: list[Encounter] = []
     for encounter in encounters:
@@ -39,9 +49,8 @@ def histories(encounters: Sequence[Encounter]) -> list[History]:
                 history, latest = _with(history, earlier), earlier
             else:
                 under_way.append(earlier)
-        found.append(_with_home_drugs(history._replace(gap_days=_gap(latest, encounter)), encounter))
+        yield _with_home_drugs(history._replace(gap_days=_gap(latest, encounter)), encounter)
         waiting = [*under_way, encounter]
-    return found
 
 
 def _was_over(earlier: Encounter, later: Encounter) -> bool:

@@ -1,14 +1,17 @@
 """Who is in the cohort: their ages and sexes, and how many have each of the query's diagnoses and results."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import cast
 
 from app.indexing.population import Population
 from app.query.schemas import DiagnosisCount, FindingCount, Makeup, ResultSpread, Spread
 from ehr.encounter import Encounter, Quantity, Record
 from ehr.terminology.trees import Terminology
 from model.features import Features
-from model.observations import Value, fact, facts, in_unit, number, plausibility
+from model.observations import Value, facts, in_unit, number, plausibility
+
+_NUMBER_TYPES = {int, float}
 
 
 def describe(
@@ -44,10 +47,14 @@ def spread(values: list[float]) -> Spread:
 def _diagnoses(
     query: Encounter, cohort: Sequence[Record], population: Population, terminology: Terminology
 ) -> list[DiagnosisCount]:
-    listed = [record["diagnoses"] for record in cohort if "diagnoses" in record]
+    members: dict[str, list[int]] = defaultdict(list)  # the places in the cohort of those who have each code
+    for place, record in enumerate(cohort):
+        for code in record.get("diagnoses", ()):
+            members[code].append(place)
 
     def holders(code: str) -> int:
-        return len(listed) - sum(map(population.covered("diagnoses", code, terminology).isdisjoint, listed))
+        present = population.covered("diagnoses", code, terminology) & members.keys()
+        return len(set[int]().union(*map(members.__getitem__, present)))
 
     def row(code: str) -> DiagnosisCount:
         category, count = terminology.levels(code).category, holders(code)
@@ -68,7 +75,7 @@ def _observations(
         names = population.names_of(name, terminology)
         if isinstance(value, bool) or (amount := number(value)) is None:
             theirs = [own[alias] for alias in names for own in observed if alias in own]
-            same = theirs.count(value) if isinstance(value, bool) else sum(_text(own) == _text(value) for own in theirs)
+            same = theirs.count(value) if isinstance(value, bool) else _texts(theirs).count(*_texts([value]))
             findings.append({"name": name, "value": value, "n": len(theirs), "count": same})
             continue
         target, values, remaining = features.unit_of(name, unit), [], observed
@@ -81,23 +88,35 @@ def _observations(
     return results, findings
 
 
-def _text(value: object) -> str:
-    return str(value).strip().casefold()
+def _texts(values: Iterable[object]) -> list[str]:
+    return [str(value).strip().casefold() for value in values]
+
+
+def _by_unit(given: Sequence[Value | Quantity]) -> dict[str, list[Value]]:
+    values: dict[str, list[Value]] = defaultdict(list)
+    for own in given:
+        if isinstance(own, dict):
+            values[own.get("unit", "")].append(own["value"])
+        else:
+            values[""].append(own)
+    return values
+
+
+def _numbers(values: list[Value]) -> list[float]:
+    """A grade or a bound counts as a number. A flag or another text is left out."""
+    if _NUMBER_TYPES.issuperset(map(type, values)):  # the usual case, which needs no reading
+        return cast(list[float], values)
+    amounts = (number(value) for value in values if not isinstance(value, bool))
+    return [amount for amount in amounts if amount is not None]
 
 
 def _in_one_unit(name: str, given: Sequence[Value | Quantity], target: str, features: Features) -> list[float]:
-    """Values that are no numbers, or that cannot be converted, are left out."""
-    by_unit: dict[str, list[float]] = defaultdict(list)
-    by_unit[""] = [own for own in given if type(own) is float or type(own) is int]  # the usual case, taken quickly
-    for own in given if len(by_unit[""]) < len(given) else ():
-        _, value, unit = fact(name, own)
-        if isinstance(own, dict | str) and (amount := number(value)) is not None:
-            by_unit[unit].append(amount)
-    values: list[float] = []
-    for unit, amounts in by_unit.items():
+    """Values that cannot be converted are left out."""
+    amounts: list[float] = []
+    for unit, values in _by_unit(given).items():
         if (source := features.unit_of(name, unit)) == target:
-            values += amounts
+            amounts += _numbers(values)
         elif source:
-            converted = (in_unit(name, amount, source, target) for amount in amounts)
-            values += [amount for amount in converted if amount is not None]
-    return values
+            converted = (in_unit(name, amount, source, target) for amount in _numbers(values))
+            amounts += [amount for amount in converted if amount is not None]
+    return amounts

@@ -14,7 +14,7 @@ from app.store.database import Database
 from app.store.revisions import Stale
 from ehr.encounter import Encounter, Record, in_order
 from ehr.errors import NearcaseError, Notice
-from ehr.history import History, histories
+from ehr.history import History, history_of
 from ehr.readers.fhir.bundle import bundle_history
 from model.retrieval.facts import PARTS
 from model.retrieval.retriever import Query, Retriever
@@ -107,7 +107,7 @@ def _patient(database: Database, serving: ServingState, request: RetrieveQuery, 
     event.patients = sorted({encounter["patient_id"] for encounter in encounters if "patient_id" in encounter})
     if len(event.patients) > 1:
         raise NearcaseError("invalid_input", "A history is one patient's, and this has several patient ids", given)
-    history = histories(encounters)[place]
+    history = history_of(encounters, place)
     is_known = history.encounters or given not in ("encounter", "bundle")  # these two may just have left it out
     return Patient(encounters[place], history if is_known else None, encounters, warnings)
 

@@ -37,8 +37,39 @@ def _megabytes(url):
         return connection.execute("SELECT pg_database_size(current_database())").fetchone()[0] / 1e6
 
 
+def _compare(shards, scan, local, codes, n, where):
+    """A hit counts as found if it is no farther than the exact list's last."""
+    _timed(shards, codes[100:150], n, where)
+    (found, fast), (right, own) = (_timed(index, codes[:100], n, where) for index in (shards, local))
+    scanned, slow = _timed(scan, codes[:20], n, where)
+    assert all(np.array_equal(a.ids, b.ids) for a, b in zip(scanned, right, strict=False))
+    recall = np.mean([np.sum(a.distances <= b.distances[-1]) / len(b) for a, b in zip(found, right, strict=True)])
+    passing = len(local.search(codes[0], len(local), where)) / len(local)
+    return {"passing": passing, "recall": recall, "shards ms": fast, "scan ms": slow, "in process ms": own}
+
+
+def search(bench, settings, local):
+    """`settings` are of a store that has shards, and `local` is the serving state that it had before them."""
+    services = [Service(settings.model_copy(update={"exact_shards": exact})) for exact in (False, True)]
+    sharded, scan = (Follower(service).serving().index for service in services)
+    retriever, result = local.model.retriever, {}
+    queries, lengths = retriever.queries(visits(bench)), Lengths.of(retriever, len(local.index), reweighted=False)
+    for name, wanted in FILTERS.items():
+        where = filters.interpret(wanted, None, local, retriever.features)[0]
+        result[name] = _compare(sharded, scan, local.index, [own.code for own in queries], lengths.comparable, where)
+    on_shards, in_process = (
+        np.mean([rank(retriever, index, query, 10, lengths=lengths).scores[:, SIMILARITY] for query in queries[:100]])
+        for index in (sharded, local.index)
+    )
+    result["similarity kept"] = on_shards / in_process
+    with bench.serving(settings) as server:
+        result["/retrieve ms"] = spread(Caller(server.port, server.key).post("/retrieve", bench.queries[::9]))
+    for service in services:
+        service.store.close()
+    return result
+
+
 def shards(bench, size):
-    """A hit counts as found if it is no farther than the exact shortlist's last."""
     with ExitStack() as stack:
         main, *urls = (stack.enter_context(Postgres(*TUNING)).new_database() for _ in range(3))
         settings = bench.empty("sharded", main)
@@ -47,38 +78,7 @@ def shards(bench, size):
         local = Follower(service).serving()
         files = (path for path in snapshots.root(service).rglob("*") if path.is_file())
         result["snapshot MB"] = sum(path.stat().st_size for path in files) / 1e6
+        service.store.close()
         result["cluster init s"] = run(settings, "cluster", "init", *(f"--shard={url}" for url in urls)).seconds
         result["main MB"], result["shards MB"] = _megabytes(main), sum(map(_megabytes, urls))
-        hnsw = Follower(service).serving().index
-        scan = Follower(Service(settings.model_copy(update={"exact_shards": True}))).serving().index
-        retriever = local.model.retriever
-        queries, lengths = retriever.queries(visits(bench)), Lengths.of(retriever, size, reweighted=False)
-        codes, n = [query.code for query in queries], lengths.comparable
-        for name, wanted in FILTERS.items():
-            where = filters.interpret(wanted, None, local, retriever.features)[0]
-            _timed(hnsw, codes[100:150], n, where)
-            (found, fast), (right, own) = (_timed(index, codes[:100], n, where) for index in (hnsw, local.index))
-            scanned, slow = _timed(scan, codes[:20], n, where)
-            assert all(np.array_equal(a.ids, b.ids) for a, b in zip(scanned, right, strict=False))
-            recall = np.mean(
-                [np.sum(a.distances <= b.distances[-1]) / len(b) for a, b in zip(found, right, strict=True)]
-            )
-            passing = len(local.index.search(codes[0], size, where)) / size
-            result[name] = {
-                "passing": passing,
-                "recall": recall,
-                "HNSW ms": fast,
-                "scan ms": slow,
-                "in process ms": own,
-            }
-        on_shards, in_process = (
-            np.mean(
-                [rank(retriever, index, query, 10, lengths=lengths).scores[:, SIMILARITY] for query in queries[:100]]
-            )
-            for index in (hnsw, local.index)
-        )
-        result["similarity kept"] = on_shards / in_process
-        with bench.serving(settings) as server:
-            result["/retrieve ms"] = spread(Caller(server.port, server.key).post("/retrieve", bench.queries[:300]))
-        service.store.close()
-    return result
+        return result | search(bench, settings, local)

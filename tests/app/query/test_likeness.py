@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from app.query import candidates
 from app.query.candidates import Lengths
 from app.query.rank import index_of, rank
 from ehr.terminology.trees import Terminology
@@ -177,6 +178,24 @@ def test_short_lists_of_candidates_keep_what_scoring_every_row_finds(settings, m
         comparable = dict(zip(every.ids, every.comparable, strict=True))
         assert all(comparable.get(row, own) == own for row, own in zip(few.ids, few.comparable, strict=True))
     assert np.mean(kept) > 0.95
+
+
+def test_a_list_that_is_skipped_would_have_added_no_candidate(settings, model, records, monkeypatch):
+    retriever = model.retriever
+    index = index_of(
+        retriever, [copy_of(record, f"{n}-{copy}") for copy in range(6) for n, record in enumerate(records)]
+    )
+
+    def lists(query):
+        return candidates.gather(index.near(query.code), query, retriever, Lengths(100, 100, 60)).comparable
+
+    queries = retriever.queries([anonymous(record) for record in records[::10]])
+    skipping = list(map(lists, queries))
+    monkeypatch.setattr(candidates, "count_holders", lambda keys, *_: np.zeros(len(keys), int))
+    whole = list(map(lists, queries))
+    assert sum(map(len, skipping)) < sum(map(len, whole))
+    for few, every in zip(skipping, whole, strict=True):
+        assert {row for hits in few for row in hits.ids} == {row for hits in every for row in hits.ids}
 
 
 def test_diagnoses_that_are_the_labels_decide_who_is_comparable_and_not_the_order(settings, records):
