@@ -124,7 +124,7 @@ class Followed:
         """For each event that may be shown, the days, statuses and places of the encounters that have a time for it."""
         rows: dict[str, list[int]] = defaultdict(list)
         shown = self.shown
-        for place, follow_up in enumerate(follow_ups):
+        for place, follow_up in enumerate(follow_ups if shown else ()):
             if "stated" in follow_up:
                 for name, time in follow_up["stated"].items():
                     rows[name] += (*time, place)
