@@ -11,6 +11,7 @@ from app.api.guard import Guarded
 from app.codebook.codes import Codebook, Described, codebook
 from app.codebook.stored import Kind
 from app.query import disclosure
+from app.query.noise import Noise
 from app.query.schemas import at_most
 from ehr.encounter import MAX_FACTS, STRICT, Name, Text
 
@@ -40,8 +41,9 @@ def _book(call: SummaryCall) -> Codebook:
 
 
 def _shown(call: SummaryCall, items: list[Described]) -> Descriptions:
-    for item in items if call.summary_only else ():
-        item["count"] = disclosure.count(item["count"] or 0)
+    if call.summary_only:
+        noise = Noise.of(call.serving())
+        items = [it | {"count": disclosure.stored_count(it["code"], it["count"] or 0, noise)} for it in items]
     return {"items": items}
 
 

@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from app.cds.markdown import amount, counted, percent, table, text
 from app.query.disclosure import MIN_COUNT
+from app.query.noise import LEFT_OUT
 from app.query.summary_schemas import (
     Interval,
     Marks,
@@ -24,6 +25,7 @@ from model.prediction.predictor import Prediction
 
 MAX_SUMMARY = 139
 ROWS = 6
+SMALLEST_COHORT = MIN_COUNT + LEFT_OUT
 PURPOSE = "Nearcase supports a clinician's judgement. It is not a certified medical device."
 # The warnings that make a card doubtful, with the words that its summary then starts with.
 _DOUBTS = {
@@ -167,8 +169,7 @@ def similar_patients(
 ) -> Card:
     """`cohort` is None where too few patients are comparable."""
     if cohort is None:
-        why = f"A summary needs {MIN_COUNT} comparable patients, so that it reveals none of their records."
-        notices = [it for it in notices if it["code"] != "small_cohort"]
+        why = f"A summary needs {SMALLEST_COHORT} comparable patients, so that it reveals none of their records."
         return _card("Too few comparable patients for a summary", [why, _read_from(history)], notices, model, label)
     outcomes = sorted(cohort["outcomes"], key=lambda it: not it["informative"])[:ROWS]
     columns = ("Similar patients (95% interval)", "All encounters")
@@ -183,7 +184,7 @@ def similar_patients(
         parts.append("Not informative: in testing, similar patients foretold this no better than the overall figure.")
     parts.append(
         "This describes what happened, and is no estimate of a treatment's effect. "
-        f"Figures are rounded, and treatments of {_FEW} patients are left out."
+        f"For privacy, figures are rounded, and leave out {LEFT_OUT} patients at random and treatments of {_FEW}."
     )
     return _card(_headline(cohort, notices, label), parts, notices, model, label)
 

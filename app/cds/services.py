@@ -1,7 +1,6 @@
 """The two `patient-view` services. The prefetch goes through the same use cases as /retrieve and /predict."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from typing_extensions import TypedDict
@@ -10,13 +9,14 @@ from app.cds import cards, chart, prefetch
 from app.cds.chart import Chart
 from app.codebook.codes import codebook
 from app.indexing.serving import ServingState
-from app.query import disclosure, predict, retrieve, summary
+from app.query import disclosure, predict, summary
 from app.store.audit import Event
 from app.store.database import Database
 from ehr.errors import NearcaseError
 from ehr.readers.reading import ReadOptions
 
-COHORT, CANDIDATES = 50, 50
+COHORTS = range(50, cards.SMALLEST_COHORT - 1, -1)
+PREDICTIONS = 50  # enough to fill the card's tables of new and of recurring diagnoses
 
 
 class Cards(TypedDict):
@@ -40,14 +40,14 @@ class HookService(NamedTuple):
         sent, notices = prefetch.sent_with(hook, self.needed)
         read = chart.read(sent, context["patientId"], context.get("encounterId") or None, serving.terminology, options)
         read["warnings"][:0] = notices
-        noted = replace(event)  # a card shows nobody, so the neighbours stay out of the audit entry
+        in_context = event.patients
         try:
-            card = self.card(database, serving, read, noted)
+            card = self.card(database, serving, read, event)
         except NearcaseError as error:
             if error.code != "nothing_usable":
                 raise
             card = None
-        event.model, event.patients = noted.model, noted.patients or event.patients
+        event.patients = event.patients or in_context
         return {"cards": [card] if card else []}
 
 
@@ -57,17 +57,14 @@ def _labels(serving: ServingState, read: Chart) -> cards.Label:
 
 
 def _similar_patients(database: Database, serving: ServingState, read: Chart, event: Event) -> cards.Card:
-    answer = retrieve.retrieve(database, serving, {**summary.about(read["history"]), "k": 1, "cohort": COHORT}, event)
-    cohort, shown = answer["cohort"], None
-    if cohort and cohort["size"] >= disclosure.MIN_COUNT:
-        shown = disclosure.without_small_counts(cohort, serving.population.encounters)
+    answer = summary.summarize(database, serving, summary.about(read["history"]), event, COHORTS)
     notices = read["warnings"] + answer["warnings"]
-    return cards.similar_patients(shown, notices, answer["model"], read["history"], _labels(serving, read))
+    return cards.similar_patients(answer["cohort"], notices, answer["model"], read["history"], _labels(serving, read))
 
 
 def _next_diagnoses(database: Database, serving: ServingState, read: Chart, event: Event) -> cards.Card | None:
     """A patient who has died has no next encounter, and gets no card."""
-    answer = predict.predict(database, serving, {"history": read["history"], "k": CANDIDATES}, event)
+    answer = predict.predict(database, serving, {"history": read["history"], "k": PREDICTIONS}, event)
     if not answer["levels"]["category"]:
         return None
     answer["warnings"][:0] = read["warnings"]

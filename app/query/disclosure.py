@@ -1,6 +1,7 @@
 """What is hidden and what is rounded, for those who may not see other patients' records.
 
 Every answer here is built field by field, so a field that is added to a cohort stays hidden until it is added here.
+Rounding alone would show a patient who moves a figure across a rounding step, so `noise.py` blurs the figures first.
 """
 
 import math
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from app.query import summary_schemas as shape
 from app.query.follow_up import CohortFollowUp, NextEncounters, Risk
+from app.query.noise import LEFT_OUT, Noise
 from app.query.schemas import Cohort, CohortOutcome, FindingCount, Makeup, Share, Spread, Treatment
 from model.survival import Z, wilson
 
@@ -17,15 +19,16 @@ STEP = 5  # patients
 RISK_STEP = 0.025  # of the margins around a risk
 
 
-def count(exact: int) -> int | None:
-    """
-    >>> [count(n) for n in (0, 10, 11, 12, 13, 198)]
-    [None, None, 11, 11, 15, 200]
-    """
-    return _rounded(exact) if exact >= MIN_COUNT else None
+def stored_count(name: str, exact: int, noise: Noise) -> int | None:
+    """A count among all stored encounters."""
+    return _rounded(exact + noise.offset(name)) if exact >= MIN_COUNT else None
 
 
 def _rounded(patients: float) -> int:
+    """
+    >>> [_rounded(n) for n in (11, 12, 13, 198)]
+    [11, 11, 15, 200]
+    """
     return max(MIN_COUNT, round(patients / STEP) * STEP)
 
 
@@ -37,7 +40,8 @@ class _Group(NamedTuple):
 
     def within(self, exact: int) -> "_Group":
         """A part that lacks only a few is shown as the whole, or it would give those few away."""
-        return _Group(exact, self.shown if self.exact - exact < MIN_COUNT else min(_rounded(exact), self.shown))
+        scaled = min(_rounded(exact / self.exact * self.shown), self.shown)
+        return _Group(exact, self.shown if self.exact - exact < MIN_COUNT else scaled)
 
 
 class _Part(NamedTuple):
@@ -62,7 +66,8 @@ def _part(exact: int, group: _Group, share: float | None = None) -> _Part:
 def _interval(part: _Part, group: _Group) -> shape.Interval:
     if part.patients is None or part.marks:
         return None
-    low, high = wilson(part.patients, group.shown)
+    counted = group.shown - LEFT_OUT  # the sample is smaller than the cohort, so its interval is wider
+    low, high = wilson(part.patients / group.shown * counted, counted)
     return round(low, 3), round(high, 3)
 
 
@@ -70,8 +75,12 @@ def _two_digits(value: float) -> float:
     return float(f"{value:.2g}")
 
 
-def _overall(share: float | None, among: int) -> float | None:
-    return _two_digits(share) if share is not None and round(share * among) >= MIN_COUNT else None
+def _overall(name: str, value: float | None, noise: Noise) -> float | None:
+    """A share or a mean among all stored encounters."""
+    if value is None or not 0 <= value <= 1:
+        return value and _two_digits(value * (1 + noise.offset(name) / noise.encounters))
+    blurred = min(value + noise.offset(name) / noise.encounters, 1)
+    return _two_digits(blurred) if round(value * noise.encounters) >= MIN_COUNT else None
 
 
 def _step_under(width: float) -> float:
@@ -90,7 +99,7 @@ def _to_step(value: float, width: float) -> float:
     return float(f"{round(value / _step_under(width)) * _step_under(width):.12g}")
 
 
-def _share(row: Share, everyone: _Group, stored: int) -> shape.SummaryShare:
+def _share(row: Share, everyone: _Group, noise: Noise) -> shape.SummaryShare:
     part = _part(row["count"], everyone)
     return {
         "code": row["code"],
@@ -98,21 +107,21 @@ def _share(row: Share, everyone: _Group, stored: int) -> shape.SummaryShare:
         "count": part.patients,
         "share": part.share,
         "interval": _interval(part, everyone),
-        "overall": _overall(row["overall"], stored),
+        "overall": _overall(row["code"], row["overall"], noise),
         **part.marks,
     }
 
 
-def _common(rows: Iterable[Share], everyone: _Group, stored: int) -> list[shape.SummaryShare]:
+def _common(rows: Iterable[Share], everyone: _Group, noise: Noise) -> list[shape.SummaryShare]:
     """They are sorted again, since the order of the exact counts would tell apart those that were rounded alike."""
-    shown = [_share(row, everyone, stored) for row in rows if row["count"] >= MIN_COUNT]
+    shown = [_share(row, everyone, noise) for row in rows if row["count"] >= MIN_COUNT]
     return sorted(shown, key=lambda it: (-(it["count"] or 0), "at_least" not in it, it["code"]))
 
 
-def _treatments(rows: list[Treatment], everyone: _Group, stored: int) -> list[shape.SummaryTreatment]:
+def _treatments(rows: list[Treatment], everyone: _Group, noise: Noise) -> list[shape.SummaryTreatment]:
     ingredients = {row["code"]: row["ingredients"] for row in rows}
-    classes = _common(rows, everyone, stored)
-    return [{**it, "ingredients": _common(ingredients[it["code"]], everyone, stored)} for it in classes]
+    classes = _common(rows, everyone, noise)
+    return [{**it, "ingredients": _common(ingredients[it["code"]], everyone, noise)} for it in classes]
 
 
 def _rests_on_few(mean: float, margin: float, n: int) -> bool:
@@ -125,18 +134,17 @@ def _rests_on_few(mean: float, margin: float, n: int) -> bool:
     return any(n * it**2 < MIN_COUNT * (it**2 + variance) or not it for it in distances)
 
 
-def _outcome(row: CohortOutcome, everyone: _Group, stored: int) -> shape.SummaryOutcome:
+def _outcome(row: CohortOutcome, everyone: _Group, noise: Noise) -> shape.SummaryOutcome:
     group, mean = everyone.within(row["n"]), row["mean"]
     low, high = row["interval"] or (mean, mean)
     margin = (high - low) / 2
-    overall = _overall(row["overall"], stored) if 0 <= row["overall"] <= 1 else _two_digits(row["overall"])
     shown: shape.SummaryOutcome = {
         "name": row["name"],
         "kind": row["kind"],
         "n": group.shown,
         "mean": None,
         "interval": None,
-        "overall": overall,
+        "overall": _overall(row["name"], row["overall"], noise),
         "informative": row["informative"],
     }
     if row["kind"] == "rate":
@@ -184,13 +192,13 @@ def _makeup(makeup: Makeup, everyone: _Group) -> shape.SummaryMakeup:
     }
 
 
-def _risk(row: Risk, group: _Group, stored: int) -> shape.SummaryRisk:
+def _risk(event: str, row: Risk, group: _Group, noise: Noise) -> shape.SummaryRisk:
     shown: shape.SummaryRisk = {
         "days": row["days"],
         "risk": None,
         "interval": None,
         "at_risk": None,
-        "overall": _overall(row["overall"], stored),
+        "overall": _overall(f"{event} {row['days']}", row["overall"], noise),
     }
     if row["risk"] is None or row["interval"] is None:  # the day is past the cohort's follow-up
         return shown
@@ -199,10 +207,11 @@ def _risk(row: Risk, group: _Group, stored: int) -> shape.SummaryRisk:
         return {**shown, "risk": part.share, **part.marks}
     below, above = (math.ceil(abs(end - row["risk"]) / RISK_STEP) * RISK_STEP for end in row["interval"])
     interval = round(max(0, part.share - below), 3), round(min(1, part.share + above), 3)
-    return {**shown, "risk": part.share, "interval": interval, "at_risk": count(row["at_risk"])}
+    at_risk = group.within(row["at_risk"]).shown if row["at_risk"] >= MIN_COUNT else None
+    return {**shown, "risk": part.share, "interval": interval, "at_risk": at_risk}
 
 
-def _next(following: NextEncounters, everyone: _Group, stored: int) -> shape.SummaryNext:
+def _next(following: NextEncounters, everyone: _Group, noise: Noise) -> shape.SummaryNext:
     if following["n"] < MIN_COUNT:
         return {"n": None, "among": "returned", "diagnoses": []}
     returned = everyone.within(following["n"])
@@ -213,7 +222,7 @@ def _next(following: NextEncounters, everyone: _Group, stored: int) -> shape.Sum
             "count": part.patients,
             "new": _part(row["new"], _Group(row["count"], part.patients)).patients,
             "share": part.share,
-            "overall": _overall(row["overall"], stored),
+            "overall": _overall(f"next {row['code']}", row["overall"], noise),
             **part.marks,
         }
         for row in following["diagnoses"]
@@ -223,26 +232,26 @@ def _next(following: NextEncounters, everyone: _Group, stored: int) -> shape.Sum
     return {"n": returned.shown, "among": "returned", "diagnoses": diagnoses}
 
 
-def _follow_up(follow_up: CohortFollowUp, everyone: _Group, stored: int) -> shape.SummaryFollowUp:
+def _follow_up(follow_up: CohortFollowUp, everyone: _Group, noise: Noise) -> shape.SummaryFollowUp:
     events: list[shape.SummaryEvent] = []
     for event in follow_up["events"]:
         if event["n"] >= MIN_COUNT:
             group = everyone.within(event["n"])
-            risks = [_risk(row, group, stored) for row in event["at"]]
+            risks = [_risk(event["name"], row, group, noise) for row in event["at"]]
             events.append({"name": event["name"], "n": group.shown, "informative": event["informative"], "at": risks})
-    return {"events": events, "next": _next(follow_up["next"], everyone, stored)}
+    return {"events": events, "next": _next(follow_up["next"], everyone, noise)}
 
 
-def without_small_counts(cohort: Cohort, stored: int) -> shape.SummaryCohort:
-    """The cohort has at least `MIN_COUNT` patients, and `stored` is the number of stored encounters.
+def without_small_counts(cohort: Cohort, noise: Noise) -> shape.SummaryCohort:
+    """`cohort` describes a sample from `noise`, of at least `MIN_COUNT` patients. Counts are scaled to the whole.
 
     A rare drug or outcome is left out, since naming it would say that someone in the cohort has it.
     """
-    everyone = _Group(cohort["size"], cohort["size"])
+    everyone = _Group(cohort["size"], cohort["size"] + LEFT_OUT)
     return {
-        "size": cohort["size"],
+        "size": everyone.shown,
         "makeup": _makeup(cohort["makeup"], everyone),
-        "medications": _treatments(cohort["medications"], everyone, stored),
-        "outcomes": [_outcome(row, everyone, stored) for row in cohort["outcomes"] if row["n"] >= MIN_COUNT],
-        "follow_up": _follow_up(cohort["follow_up"], everyone, stored),
+        "medications": _treatments(cohort["medications"], everyone, noise),
+        "outcomes": [_outcome(row, everyone, noise) for row in cohort["outcomes"] if row["n"] >= MIN_COUNT],
+        "follow_up": _follow_up(cohort["follow_up"], everyone, noise),
     }

@@ -1,11 +1,12 @@
 """The two questions for the `summary` scope: about a patient in the request, with no stored record in the answer."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
 from app.indexing.serving import ServingState
 from app.query import disclosure
+from app.query.noise import Noise
 from app.query.retrieve import retrieve
 from app.query.schemas import RetrieveQuery, the_one_of
 from app.query.summary_schemas import Summarized
@@ -48,6 +49,33 @@ def check(query: Mapping[str, Any], own_patients: Collection[str]) -> None:
         raise NearcaseError("forbidden", "This needs the query scope. Leave it out to get a summary", refused[0])
 
 
+def summarize(
+    database: Database, serving: ServingState, query: RetrieveQuery, event: Event, sizes: Sequence[int]
+) -> Summarized:
+    """The cohort has the first of these sizes that comparable patients fill. If they fill none, it is None."""
+    noise = Noise.of(serving)
+
+    def choose(rows: list[int]) -> list[int]:
+        return noise.sample(rows[: next((size for size in sizes if size <= len(rows)), 0)])
+
+    noted = replace(event)  # nobody is shown, so the neighbours stay out of the audit entry
+    try:
+        answer = retrieve(database, serving, {**query, "k": 1, "cohort": sizes[0]}, noted, choose)
+    finally:
+        event.model, event.patients = noted.model, noted.patients or event.patients
+    cohort = answer["cohort"]
+    summarized: Summarized = {
+        "model": answer["model"],
+        "summary": True,
+        "neighbors": (),
+        "cohort": disclosure.without_small_counts(cohort, noise) if cohort and cohort["size"] else None,
+        "warnings": [it for it in answer["warnings"] if it["code"] != "small_cohort"],
+    }
+    if "weights" in answer:
+        summarized["weights"] = answer["weights"]
+    return summarized
+
+
 def similar_patients(database: Database, serving: ServingState, query: RetrieveQuery, event: Event) -> Summarized:
     """`k` and `cohort` are ignored. A Bundle always has ids, so they are dropped."""
     given = the_one_of(query, "encounter", "history", "bundle")
@@ -56,24 +84,8 @@ def similar_patients(database: Database, serving: ServingState, query: RetrieveQ
         history, notices = bundle_history(query["bundle"], serving.terminology, serving.bundles)
         history = [without(it, *IDS) for it in history]
         query = about(history)
-    noted = replace(event)  # nobody is shown, so the neighbours stay out of the audit entry
-    answer = retrieve(database, serving, {**query, "k": 1, "cohort": COHORTS[0]}, noted)
-    comparable = answer["cohort"]["size"] if answer["cohort"] else 0
-    size = next((it for it in COHORTS if it <= comparable), 0)
-    if size not in (0, comparable):
-        answer = retrieve(database, serving, {**query, "k": 1, "cohort": size}, noted)
-    event.model, event.patients = noted.model, noted.patients
-    notices += [it for it in answer["warnings"] if it["code"] != "small_cohort"] + ([] if size else [TOO_FEW])
-    cohort, stored = answer["cohort"], serving.population.encounters
-    summarized: Summarized = {
-        "model": answer["model"],
-        "summary": True,
-        "neighbors": (),
-        "cohort": disclosure.without_small_counts(cohort, stored) if cohort and size else None,
-        "warnings": notices,
-    }
-    if "weights" in answer:
-        summarized["weights"] = answer["weights"]
+    summarized = summarize(database, serving, query, event, COHORTS)
+    summarized["warnings"] = notices + summarized["warnings"] + ([] if summarized["cohort"] else [TOO_FEW])
     if given == "bundle":
         summarized["query"], summarized["history"] = history[-1], history
     return summarized

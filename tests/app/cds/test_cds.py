@@ -11,7 +11,6 @@ from markdown_it import MarkdownIt
 
 from app.cds import cards, prefetch
 from app.ingest import add
-from app.query import disclosure
 from app.settings import Settings
 from ehr import synthetic
 from tests.support import peers
@@ -85,8 +84,8 @@ def test_the_cards_say_what_the_api_says(hospital, body):
     cohort = hospital.http.post("/retrieve", json={"bundle": bundle}).json()["cohort"]
     detail = the_card(hospital.http, SIMILAR, body)["detail"]
     diuretic = next(it for it in cohort["medications"] if it["code"] == "atc:C03CA")
-    share = disclosure.count(diuretic["count"]) / cohort["size"]
-    assert re.search(rf"\| {diuretic['title'] or 'Furosemide'} \| {share:.0%} \(", detail)
+    floor, percent = re.search(rf"\| {diuretic['title'] or 'Furosemide'} \| (at least )?(\d+)% ", detail).groups()
+    assert floor or int(percent) / 100 == pytest.approx(diuretic["share"], abs=0.15)
     assert re.search(r"Who they are:\*\* median age \d+", detail)
     assert re.search(r"With this patient's diagnoses:.*heart failure \((about|at least) \d+", detail)
     doubted = sum(not outcome["informative"] for outcome in cohort["outcomes"])
@@ -173,7 +172,7 @@ def test_calls_are_audited_with_the_user_that_they_name(hospital, body, model, p
 @pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
 def test_a_patient_is_not_in_their_own_cohort_and_few_others_are_not_summarised(empty, model, tmp_path):
     common = {"diagnoses": ["icd10cm:I50.23", "icd10cm:E11.9"], "medications": ["drug:common"]}
-    empty.load([copy_of(common, f"north-p{n}") for n in range(disclosure.MIN_COUNT)])
+    empty.load([copy_of(common, f"north-p{n}") for n in range(cards.SMALLEST_COHORT)])
     empty.store(*(copy_of({"diagnoses": ["icd10cm:J18.9"]}, f"unlike-{n}") for n in range(20)))
     empty.activate(model)
     http = empty.worker(cds_config=write_config(tmp_path, issuer='id_prefix = "north-"'))
@@ -181,7 +180,7 @@ def test_a_patient_is_not_in_their_own_cohort_and_few_others_are_not_summarised(
     assert ("Too few comparable" in card["summary"], "Common" in card["detail"]) == (True, False)
     empty.store(copy_of(common, "south-p1", medications=["drug:common", "drug:rare"]))
     card = the_card(http, SIMILAR, hook(http, chart("p1")))
-    assert ("The 11 most similar" in card["detail"], "| Common |" in card["detail"]) == (True, True)
+    assert ("The 16 most similar" in card["detail"], "| Common |" in card["detail"]) == (True, True)
     assert "Rare" not in card["detail"]
 
 

@@ -1,12 +1,15 @@
 import json
 import re
+from collections import Counter
 from contextlib import closing
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.query import cohort, disclosure
+from app.query import disclosure
+from app.query.noise import LEFT_OUT, Noise
 from app.settings import Settings
 from app.store import keys
 from tests.support import cds
@@ -15,10 +18,11 @@ from tests.support.site import Site, copy_of
 # How many stored patients have each principal diagnosis.
 SIZES = {"icd10cm:I50.23": 230, "icd10cm:E11.9": 120, "icd10cm:J18.9": 50, "icd10cm:N18.4": 49}
 PATIENT = {"age": 70, "sex": "female", "diagnoses": ["icd10cm:J18.9"], "observations": {"pulse": 80, "smoker": True}}
+NOISE = Noise(secret=1, encounters=500)
 
 
 def stored_patient(code, n):
-    """Of the first 50, 48 have one drug, 23 another, and 10 a third. Three bleed, and 12 come back."""
+    """Of the first 50, 48 have one drug, 23 another, and 10 a third. Three bleed, and 16 come back."""
     drugs = [f"drug:{name}" for name, limit in (("usual", 48), ("some", 23), ("rare", 10)) if n < limit]
     facts = {
         "start": "2020-01-01",
@@ -31,7 +35,7 @@ def stored_patient(code, n):
     }
     first = copy_of(facts, f"secret-{code}-{n}")
     back = {"start": "2020-06-01", "diagnoses": ["icd10cm:I10", *["icd10cm:B20"] * (n < 2)]}
-    return [first, *[copy_of(back, first["patient_id"], f"secret-{code}-{n}-2")] * (n < 12)]
+    return [first, *[copy_of(back, first["patient_id"], f"secret-{code}-{n}-2")] * (n < 16)]
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +46,13 @@ def hospital(tmp_path_factory, model):
         site.summary = site.worker()
         site.summary.headers["Authorization"] = f"Bearer {keys.create(site.service.database, 'study', ['summary'])}"
         yield site
+
+
+@pytest.fixture(autouse=True)
+def known_secret(monkeypatch, request):
+    """The same patients are left out in every run, unless a test is about the secret."""
+    if "secret" not in request.node.name:
+        monkeypatch.setattr(Noise, "of", lambda serving: Noise(NOISE.secret, serving.population.encounters))
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +74,9 @@ def test_small_counts_are_hidden_and_the_rest_are_rounded(hospital):
     assert answer["neighbors"] == []
     assert not any(word in json.dumps(answer) for word in ("secret", "rare", "B20", "curve", "band", "until", '"male'))
     drugs = [(it["code"], it["count"], it["share"], it.get("at_least")) for it in shown["medications"]]
-    assert drugs == [("drug:usual", 39, 0.78, True), ("drug:some", 25, 0.5, None)]
+    assert drugs == [("drug:usual", 39, 0.78, True), ("drug:some", 20, 0.4, None)]
     outcomes = {it["name"]: (it["mean"], it["interval"]) for it in shown["outcomes"]}
-    assert outcomes == {"bled": (None, None), "fell": (None, None), "days": (5, [4.5, 5.5])}
+    assert outcomes == {"bled": (None, None), "fell": (None, None), "days": (5, [4, 5.5])}
     assert (shown["makeup"]["sex"], shown["makeup"]["findings"][0]["count"]) == ({"female": 39}, None)
     assert shown["makeup"]["observations"][0].items() >= {"median": 85, "quartiles": [70, 95]}.items()
     entry = hospital.http.get("/admin/audit?actor=study&limit=1").json()["items"][0]
@@ -124,29 +135,56 @@ def test_a_new_field_is_hidden_until_it_is_allowed(exact):
             return {name: with_secret(inner) for name, inner in value.items()} | {"secret": 1}
         return list(map(with_secret, value)) if isinstance(value, list) else value
 
-    assert disclosure.without_small_counts(with_secret(exact), 500) == disclosure.without_small_counts(exact, 500)
+    assert disclosure.without_small_counts(with_secret(exact), NOISE) == disclosure.without_small_counts(exact, NOISE)
 
 
-@given(st.sampled_from([50, 100, 200]), st.data())
-def test_every_shown_figure_stands_for_several_exact_counts(exact, size, data):
-    def shown(count):
-        row = {"code": "drug:a", "title": None, "count": count, "share": count / size, "overall": 0.5}
-        row["interval"] = cohort.wilson(count, size)
-        given = exact | {"size": size, "medications": [row | {"ingredients": [row]}]}
-        return disclosure.without_small_counts(given, 500)["medications"]
+def shown_for(exact, size, treated, secret):
+    """What is shown of a drug that the first `treated` patients of a cohort had."""
+    sample = Noise(secret, 500).sample(list(range(size)))
+    row = {"code": "drug:a", "title": None, "count": sum(it < treated for it in sample), "overall": 0.5}
+    given = exact | {"size": len(sample), "medications": [row | {"ingredients": []}]}
+    return next(iter(disclosure.without_small_counts(given, NOISE)["medications"]), {})
 
-    count = data.draw(st.integers(0, size))
-    assert shown(count) in (shown(max(count - 1, 0) if count else 1), shown(count + 1 if count < size else count - 1))
-    for row in (it for drug_class in shown(count) for it in (drug_class, *drug_class["ingredients"])):
-        assert disclosure.MIN_COUNT <= row["count"] <= size - disclosure.MIN_COUNT
-        assert row["count"] <= count if row.get("at_least") else abs(row["count"] - count) <= 2
+
+@given(st.sampled_from([50, 100, 200]), st.integers(), st.data())
+def test_a_shown_count_is_near_the_exact_one_and_never_small(exact, size, secret, data):
+    treated = data.draw(st.integers(0, size))
+    if row := shown_for(exact, size, treated, secret):
+        assert treated >= disclosure.MIN_COUNT <= row["count"] <= size - disclosure.MIN_COUNT
+        assert row["count"] - treated <= LEFT_OUT + 2 and (
+            row.get("at_least") or treated - row["count"] <= LEFT_OUT + 2
+        )
+    else:
+        assert treated < disclosure.MIN_COUNT + LEFT_OUT
+
+
+def test_no_step_between_two_answers_shows_that_one_more_patient_had_a_drug(exact):
+    """Whatever is shown before and after a patient with the drug joins could be shown had they not had it."""
+    seen = [Counter(shown_for(exact, 50, n, secret).get("count") for secret in range(100)) for n in range(51)]
+    for before, after in pairwise(seen):
+        assert (before & after).total() >= 40
+
+
+def test_the_secret_holds_on_every_worker_until_the_next_write(hospital):
+    other = hospital.worker()
+    other.headers = hospital.summary.headers
+    answers = set()
+    for _ in range(50):
+        shown = hospital.retrieve(PATIENT, hospital.summary)["cohort"]
+        assert shown == hospital.retrieve(PATIENT, other)["cohort"]
+        answers.add(json.dumps(shown["makeup"]) + str([it["count"] for it in shown["medications"]]))
+        if len(answers) > 1:
+            break
+        hospital.store(copy_of({}, "unrelated"))
+        hospital.http.delete("/patients/unrelated")
+    assert len(answers) > 1
 
 
 def test_a_rare_code_looks_like_one_that_nobody_has(hospital):
     def found(http):
         return {it["code"]: it["count"] for it in http.get("/codes?field=medications").json()["items"]}
 
-    assert (found(hospital.http)["drug:some"], found(hospital.summary)["drug:some"]) == (92, 90)
+    assert found(hospital.http)["drug:some"] == 92 and found(hospital.summary)["drug:some"] in (90, 95)
     asked = {"codes": ["icd10cm:B20", "icd10cm:A00"]}  # eight patients have the first
     assert [it["count"] for it in hospital.summary.post("/codes/describe", json=asked).json()["items"]] == [None, None]
     assert "icd10cm:B20" not in [it["code"] for it in hospital.summary.get("/codes?limit=100").json()["items"]]
