@@ -9,7 +9,7 @@ from logging.config import dictConfig
 import orjson
 
 from app.api import logs
-from app.indexing import reindex, snapshots
+from app.indexing import reindex, replicas, snapshots
 from app.service import Service
 from app.settings import read_settings
 from app.store.audit import Event
@@ -24,16 +24,18 @@ def _end_with_parent() -> None:
 
 
 def main() -> None:
-    switch = orjson.loads(sys.stdin.buffer.readline())  # the audit event of a model switch, or null for a compaction
+    task, event = sys.argv[1], orjson.loads(sys.stdin.buffer.readline())  # only a re-index has an audit event
     threading.Thread(target=_end_with_parent, daemon=True).start()
     os.nice(10)
     dictConfig(logs.CONFIG)
     try:
         service = Service(read_settings())
-        if switch:
-            reindex.run(service, switch["model"], event=Event(**switch))
-        else:
+        if task == "reindex":
+            reindex.run(service, event["model"], event=Event(**event))
+        elif task == "compact":
             snapshots.compact(service)
+        elif snapshot := replicas.announced(service.database):
+            snapshots.build(service, *snapshot)
     except (NearcaseError, OSError) as error:
         print(error)
         sys.exit(1)

@@ -7,10 +7,11 @@ import sys
 import threading
 from contextlib import ExitStack, suppress
 from dataclasses import replace
+from typing import Literal
 
 import orjson
 
-from app.indexing import reindex, snapshots
+from app.indexing import reindex, replicas, snapshots
 from app.service import Service
 from app.store import audit, revisions
 from app.store.audit import Event
@@ -19,14 +20,14 @@ from ehr.errors import NearcaseError
 log = logging.getLogger(__name__)
 
 
-def _in_child(service: Service, switch: Event | None = None) -> None:
-    """Switches to the model of `switch`, which is committed with the change. Without one, it compacts."""
-    command = [sys.executable, "-P", "-m", "app.cli.index_build"]
+def _in_child(service: Service, task: Literal["reindex", "compact", "announced"], event: Event | None = None) -> None:
+    """A re-index switches to the model that `event` names, and commits the event with the switch."""
+    command = [sys.executable, "-P", "-m", "app.cli.index_build", task]
     environment = os.environ | service.settings.environment() | {"OMP_NUM_THREADS": "1"}
     pipe = subprocess.PIPE
     with subprocess.Popen(command, env=environment, stdin=pipe, stdout=pipe, bufsize=0) as child:
         assert child.stdin and child.stdout
-        child.stdin.write(orjson.dumps(switch, option=orjson.OPT_APPEND_NEWLINE))
+        child.stdin.write(orjson.dumps(event, option=orjson.OPT_APPEND_NEWLINE))
         cause = child.stdout.read().decode().strip()
         if child.wait():
             raise NearcaseError("reindex_failed", cause or f"The build's process ended with status {child.returncode}")
@@ -54,7 +55,7 @@ def start_reindex(service: Service, model_id: str | None, if_active: str | None,
     def work() -> None:
         with suppress(NearcaseError, OSError), running:  # the job's record keeps the error
             try:
-                _in_child(service, ending)
+                _in_child(service, "reindex", ending)
             except (NearcaseError, OSError) as error:
                 log.error("The re-index failed: %s", error)
                 with suppress(NearcaseError):
@@ -69,4 +70,13 @@ def compact(service: Service) -> None:
     """Merges the recent changes into a new snapshot, unless another process is building one."""
     with snapshots.lock(service, wait=False) as held:
         if held:
-            _in_child(service)
+            _in_child(service, "compact")
+
+
+def build_announced(service: Service, snapshot: replicas.Announcement) -> None:
+    """Builds the snapshot, unless this server has it or another of its processes is building one."""
+    folder = snapshots.root(service) / f"{snapshot.model_id}.{snapshot.at.write_id}.{snapshot.draft}"
+    with snapshots.lock(service, wait=False) as held:
+        if held and not folder.exists():
+            with replicas.holding_up_commit(service.database):
+                _in_child(service, "announced")

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from app.indexing import background, snapshots
+from app.indexing import background, replicas, snapshots
 from app.indexing.serving import Follower
 from app.store import audit, audit_index
 from app.store.database import LOCK_WAIT
@@ -20,6 +20,10 @@ SEGMENTS_A_ROUND = 5
 def maintain_once(follower: Follower) -> None:
     """One round. It does at most one step, and the next round sees what that step has changed."""
     service, serving = follower.service, follower.serving()
+    if coming := replicas.announced(service.database):
+        service.model(coming.model_id)  # loaded now, so that no query waits for it
+        background.build_announced(service, coming)
+        return
     if serving.index is None:
         return
     with service.database.connected() as connection:
@@ -31,6 +35,10 @@ def maintain_once(follower: Follower) -> None:
                 snapshots.discard(serving.snapshot.place)
     elif not newest or newest.revision < serving.state.reindexed or serving.index.changes > service.settings.fold_after:
         background.compact(service)
+    elif len(list(snapshots.root(service).glob("*"))) > 1:  # an announced snapshot has replaced one, or was not needed
+        with snapshots.lock(service, wait=False) as held:
+            if held:
+                snapshots.prune(service)
 
 
 def _attempt(task: str, step: Callable[[], None]) -> float:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
-from app.indexing import backfill, snapshots
+from app.indexing import backfill, replicas, snapshots
 from app.service import Service
 from app.store import audit, encodings, jobs, revisions, statistics, writing
 from app.store.audit import Event
@@ -23,8 +23,11 @@ def reindex(service: Service, model_id: str, progress: Callable[[float], None], 
         writing.discard_drafts(database)
         base = revisions.current(database)
         backfill.encode_missing(service, model_id, lambda share: progress(0.7 * share))
-        snapshots.build(service, model_id, base, afresh=True, progress=lambda share: progress(0.7 + 0.2 * share))
-        with database.writing() as connection:
+        snapshot = replicas.Announcement(model_id, base)
+        with (
+            replicas.built_everywhere(service, snapshot, lambda share: progress(0.7 + 0.2 * share)),
+            database.writing() as connection,
+        ):
             now = revisions.locked(connection)
             for encoded in backfill.missing(service, connection, model_id, encodings.written_since(base.revision)):
                 encodings.add(database, connection, model_id, encoded)

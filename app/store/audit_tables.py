@@ -1,4 +1,4 @@
-"""The tables of the audit trail, and of the re-index jobs."""
+"""The tables of the audit trail."""
 
 from sqlalchemy import Column, Double, Index, Integer, Table, Text, text
 
@@ -55,18 +55,6 @@ audit_patients = Table(
     Column("patient", Text, primary_key=True),  # the start of the id, since PostgreSQL limits the size of a key
     Column("entry", Number, primary_key=True, autoincrement=False),
     sqlite_with_rowid=False,
-)
-
-jobs = Table(
-    "jobs",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("model", Text, nullable=False),
-    Column("state", Text, nullable=False),
-    Column("progress", Double, nullable=False),
-    Column("error", Text),
-    Column("number", Number),  # the order in which they were started
-    Column("started", Double),  # null for a job of release 0.1.0
 )
 
 # On SQLite these tables are in the trail's own file.

@@ -7,8 +7,8 @@ from typing import Literal
 from sqlalchemy import RowMapping, func, insert, select, update
 from typing_extensions import TypedDict
 
-from app.store.audit_tables import jobs
 from app.store.database import Database
+from app.store.job_tables import jobs
 from app.store.paging import Page, iso_time, page
 from ehr.errors import NearcaseError
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from app.settings import Settings
-from benchmarks.trials import callers, inputs, kills, machine, outages, switches
+from benchmarks.trials import callers, inputs, kills, machine, outages, replicas, switches
 from benchmarks.trials.rig import Rig
 from ehr import synthetic
 from tests.support.servers import Postgres, Redis
@@ -31,15 +31,23 @@ with ExitStack() as stack:
         )
 
     def disk_full():
-        with outages.small_disk(scratch() / "disk") as disk:
+        with outages.small_disk(scratch() / "disk", 64) as disk:
             return outages.disk_full(records, models, scratch(), disk)
+
+    def disk_full_postgres():
+        with outages.small_disk(scratch() / "disk", 256) as disk:
+            return outages.disk_full_postgres(records, models, scratch(), disk)
 
     trials = {
         "kills": lambda: kills.kills(rig(), 50),
+        "kills-postgres": lambda: kills.kills(rig(postgres.new_database()), 50),
         "switches": lambda: switches.switches(rig(), 20),
+        "switches-postgres": lambda: switches.switches(rig(postgres.new_database()), 20),
+        "replicas": lambda: replicas.stay_ready(rig(postgres.new_database()), 250_000),
         "postgres-stopped": lambda: outages.postgres_stopped(rig(postgres.new_database()), postgres),
         "redis-stopped": lambda: outages.redis_stopped(rig(), redis),
         "disk-full": disk_full,
+        "disk-full-postgres": disk_full_postgres,
         "snapshot-lost": lambda: outages.snapshot_lost(rig()),
         "backup": lambda: outages.backup_under_writes(rig()),
         "killed-commands": lambda: outages.killed_commands(rig()),

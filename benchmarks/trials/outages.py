@@ -7,12 +7,15 @@ import signal
 import subprocess
 import time
 from contextlib import closing, contextmanager, suppress
+from unittest import mock
+
+import psycopg
 
 from app.indexing import snapshots
 from app.settings import Settings
 from app.store import audit_search, keys
 from benchmarks.trials.rig import Rig, reindex, repeating
-from tests.support.servers import wait_for
+from tests.support.servers import Postgres, wait_for
 from tests.support.site import copy_of
 
 
@@ -48,14 +51,35 @@ def redis_stopped(rig, redis):
 
 
 @contextmanager
-def small_disk(folder):
+def small_disk(folder, megabytes):
     """Needs root."""
     folder.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=64m", "tmpfs", folder], check=True, capture_output=True)
+    subprocess.run(
+        ["mount", "-t", "tmpfs", "-o", f"size={megabytes}m", "tmpfs", folder], check=True, capture_output=True
+    )
     try:
         yield folder
     finally:
         subprocess.run(["umount", "--lazy", folder], check=True)
+
+
+def _fill(disk):
+    with suppress(OSError), (disk / "ballast").open("ab", buffering=0) as ballast:
+        while ballast.write(bytes(1 << 12)):
+            pass
+
+
+def _check_recovered(rig, http, doomed, deleted, before):
+    assert http.get("/readyz").is_success
+    assert {name for name in doomed if http.get(f"/patients/{name}").status_code == 404} == deleted
+    for name in deleted:
+        entries = http.get("/admin/audit", params={"patient_id": name}).json()["items"]
+        assert ("DELETE /patients/{id}", "ok") in [(entry["action"], entry["outcome"]) for entry in entries]
+    http.post("/encounters", json=[copy_of({}, name) for name in sorted(deleted)]).raise_for_status()
+    assert rig.answers(http) == before
+    assert reindex(http)["state"] == "done"
+    assert rig.answers(http) == before
+    http.post("/encounters", json=[copy_of(rig.records[0], "new")]).raise_for_status()
 
 
 def disk_full(records, models, scratch, disk):
@@ -67,9 +91,7 @@ def disk_full(records, models, scratch, disk):
         http.post("/encounters", json=[copy_of({}, f"doomed{n}") for n in range(20)]).raise_for_status()
         before = rig.answers(http)
         batch = [copy_of(record, f"n{n}") for n, record in zip(range(10_000), itertools.cycle(records))]
-        with suppress(OSError), (disk / "ballast").open("wb", buffering=0) as ballast:
-            while ballast.write(bytes(1 << 16)):
-                pass
+        _fill(disk)
         reply = http.post("/encounters", json=batch)
         assert (reply.status_code, reply.json()["code"]) == (503, "disk_full"), reply.text
         # The files may still have a little room inside, so ask until that has gone too.
@@ -83,16 +105,44 @@ def disk_full(records, models, scratch, disk):
         with rig.service.database.lock("reindex"):  # whether it began or not, it has ended
             pass
         (disk / "ballast").unlink()
-        assert http.get("/readyz").is_success
-        assert {name for name in doomed if http.get(f"/patients/{name}").status_code == 404} == deleted
-        for name in deleted:
-            entries = http.get("/admin/audit", params={"patient_id": name}).json()["items"]
-            assert ("DELETE /patients/{id}", "ok") in [(entry["action"], entry["outcome"]) for entry in entries]
-        http.post("/encounters", json=[copy_of({}, name) for name in sorted(deleted)]).raise_for_status()
-        assert rig.answers(http) == before
-        assert reindex(http)["state"] == "done"
-        assert rig.answers(http) == before
-        http.post("/encounters", json=batch[:10]).raise_for_status()
+        _check_recovered(rig, http, doomed, deleted, before)
+    return f"503 `disk_full`, from `/readyz` too. {len(deleted)} of 20 deletes went through, each with its entry"
+
+
+def disk_full_postgres(records, models, scratch, disk):
+    """The whole server is on the small disk, with its write-ahead log. It stops if that log cannot grow."""
+    disk.parent.chmod(0o711)  # PostgreSQL runs as another user
+    with mock.patch("tempfile.tempdir", str(disk)):
+        postgres = Postgres()
+    with (
+        postgres,
+        closing(
+            Rig(Settings(home=scratch / "home", database_url=postgres.new_database()), records, models, scratch)
+        ) as rig,
+        rig.server() as server,
+        server.client(rig.key) as http,
+    ):
+        doomed = [f"doomed{n}" for n in range(20)]
+        http.post("/encounters", json=[copy_of({}, name) for name in doomed]).raise_for_status()
+        before = rig.answers(http)
+        batch = [copy_of(record, f"n{n}") for n, record in zip(range(10_000), itertools.cycle(records))]
+        _fill(disk)
+        reply = http.post("/encounters", json=batch)
+        assert (reply.status_code, reply.json()["code"]) == (503, "disk_full"), reply.text
+        assert any(http.post("/retrieve", json={"encounter": records[0]}).status_code == 503 for _ in range(5_000))
+        readiness = http.get("/readyz").json()
+        assert readiness.get("code") == "disk_full", readiness
+        deleted = {name for name in doomed if http.delete(f"/patients/{name}").is_success}
+        assert "disk is full" in rig.command("load", rig.file_of(batch)).communicate()[1]
+        with suppress(psycopg.OperationalError):
+            for _ in range(50):  # each needs a new file of the log
+                postgres.execute("SELECT pg_logical_emit_message(true, '', ''), pg_switch_wal()")
+        postgres.process.wait(60)
+        assert http.post("/retrieve", json={"encounter": records[0]}).json()["code"] == "store_unavailable"
+        (disk / "ballast").unlink()
+        postgres.start()
+        wait_for(lambda: http.get("/readyz").is_success)
+        _check_recovered(rig, http, doomed, deleted, before)
     return f"503 `disk_full`, from `/readyz` too. {len(deleted)} of 20 deletes went through, each with its entry"
 
 

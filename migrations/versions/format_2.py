@@ -21,6 +21,7 @@ def upgrade() -> None:
         derive_by_patient()
         add_timeline()
         add_pending_entries_and_job_order()
+        create_announcements()
         forget_encodings()
         convert_cards()
         forget_typed_titles()
@@ -97,6 +98,15 @@ def add_pending_entries_and_job_order() -> None:
     op.add_column("jobs", sa.Column("number", Number))
     op.add_column("jobs", sa.Column("started", sa.Double))
     op.execute("UPDATE jobs SET number = (SELECT count(*) FROM jobs AS other WHERE other.id <= jobs.id)")
+
+
+def create_announcements() -> None:
+    op.create_table(
+        "announcements",
+        sa.Column("model_id", sa.Text, primary_key=True),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("draft", Number, nullable=False),
+    )
 
 
 def forget_encodings() -> None:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from benchmarks.trials import callers, inputs, kills, machine, outages, switches
+from benchmarks.trials import callers, inputs, kills, machine, outages, replicas, switches
 from benchmarks.trials.rig import Rig
 
 embedded = pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
@@ -30,6 +30,12 @@ def test_switches_on_two_workers(rig):
 
 
 @on_postgres
+def test_a_replica_stays_ready(rig, monkeypatch):
+    monkeypatch.setattr("app.indexing.replicas.MIN_ROWS", 0)
+    assert replicas.stay_ready(rig, 0, servers=1)
+
+
+@on_postgres
 def test_postgres_stopped(rig, postgres):
     assert outages.postgres_stopped(rig, postgres)
 
@@ -42,7 +48,7 @@ def test_redis_stopped(rig, redis):
 def test_disk_full(records, model, tmp_path):
     with ExitStack() as stack:
         try:
-            disk = stack.enter_context(outages.small_disk(tmp_path / "disk"))
+            disk = stack.enter_context(outages.small_disk(tmp_path / "disk", 64))
         except subprocess.CalledProcessError:
             pytest.skip("needs the right to mount a small tmpfs")
         assert outages.disk_full(records, [model], tmp_path, disk)
