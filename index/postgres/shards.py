@@ -6,17 +6,29 @@ Row i is on shard `i % shards`. The SQL holds nothing but numbers and names made
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from itertools import chain, compress
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from index.query import Query
-from index.rows import Hits, Ints, offsets
+from index.rows import NO_HITS, Hits, Ints, offsets
 from index.where import Terms, Where, spans
 
-COLUMNS = "id, tie, owner, vector"
+COLUMNS = "tie, id, owner, vector"
 # With more than this many rows wanted from one shard, pgvector's search is no faster than a scan.
 MAX_APPROXIMATE = 4_000
+_MARGIN = 3  # standard deviations of a shard's share of the nearest rows
+
+
+class _Row(NamedTuple):
+    """The distance and then `COLUMNS`, so rows sort as hits do."""
+
+    distance: float
+    tie: int
+    id: int
+    owner: int
+    vector: bytes
 
 
 def bit_string(code: bytes) -> str:
@@ -82,25 +94,42 @@ class ShardSnapshot:
         )
 
     def search(self, query: Query, mask: Ints | None, n: int, ceiling: int) -> Hits:
-        """Removed rows are dropped here, not sent along. A shard that is left with too few is asked again."""
+        """Each shard is asked for its share of the n rows, with a margin. One that may have more is asked again.
+
+        Removed rows are dropped here, and are not sent along.
+        """
         n, shards = min(n, len(self)), len(self.tables)
-        limits = dict.fromkeys(range(shards) if n > 0 else (), n + min(len(self.removed), 16 + n // 8))
-        exact, found = self.exact or n > MAX_APPROXIMATE, []
+        if n <= 0:
+            return NO_HITS
+        share = min(n, math.ceil(n / shards + _MARGIN * math.sqrt(n / shards)))
+        limits = dict.fromkeys(range(shards), share + min(len(self.removed), 16 + n // 8))
+        exact, answers = self.exact or share > MAX_APPROXIMATE, dict[int, list[_Row]]()
         while limits:
-            rows = self.run(self.statement(query, limits, exact))
-            ids = np.array([row[1] for row in rows], np.int64)
-            alive = ~np.isin(ids, self.removed)
-            given, kept = (np.bincount(some % shards, minlength=shards) for some in (ids, ids[alive]))
-            # HNSW gives up after a fixed effort, so under a narrow filter a short list does not mean the end.
+            rows = sorted(map(_Row._make, self.run(self.statement(query, limits, exact))))
+            answers |= {shard: [row for row in rows if row.id % shards == shard] for shard in limits}
+            rows = sorted(chain(*answers.values()))
+            first = list(compress(rows, ~np.isin([row.id for row in rows], self.removed)))[:n]
+            last = first[-1] if len(first) == n else None
             limits = {
-                shard: 2 * limit if given[shard] == limit else limit
+                shard: 2 * limit
                 for shard, limit in limits.items()
-                if kept[shard] < n and (given[shard] == limit or not exact)
+                if _may_have_more(answers[shard], limit, last, exact)
             }
-            found += [rows[place] for place in np.flatnonzero(alive & ~np.isin(ids % shards, list(limits))).tolist()]
             exact = True
-        distances, numbers, ties, groups, vectors = zip(*found, strict=True) if found else ((),) * 5
-        sizes = np.fromiter(map(len, vectors), np.int64)
-        keys = np.array([list(map(int, distances)), ties, numbers, groups, offsets(sizes)[:-1], sizes], np.int64)
-        first = np.lexsort((keys[1], keys[0]))[: max(n, 0)]
-        return Hits(np.ascontiguousarray(keys[:, first]), np.frombuffer(b"".join(vectors), np.uint8))
+        return _hits(first)
+
+
+def _may_have_more(answer: Sequence[_Row], limit: int, last: _Row | None, exact: bool) -> bool:
+    """Whether a shard that gave this answer may hold another row that comes before the `last` one wanted."""
+    if len(answer) < limit:
+        return not exact  # HNSW gives up after a fixed effort, so under a narrow filter a short list is not the end
+    return last is None or (answer[-1] < last if exact else answer[-1].distance < last.distance)
+
+
+def _hits(rows: Sequence[_Row]) -> Hits:
+    if not rows:
+        return NO_HITS
+    distances, ties, ids, groups, vectors = zip(*rows, strict=True)
+    sizes = np.fromiter(map(len, vectors), np.int64)
+    keys = np.array([list(map(int, distances)), ties, ids, groups, offsets(sizes)[:-1], sizes], np.int64)
+    return Hits(keys, np.frombuffer(b"".join(vectors), np.uint8))

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from index.blocks import distances, whole_words
 from index.postgres.shards import ShardSnapshot
 from index.rows import concatenate
 from index.search import Index
@@ -68,6 +69,13 @@ def test_search_agrees_with_the_reference(stored, make_rows, check, bits, data, 
     near = make_rows(1, bits // 8, data.draw(st.integers(1, 1000))).codes[0]
     query = data.draw(st.sampled_from([near, ~near, near & 0]))
     check(index, rows, query, data.draw(st.sampled_from([200, 0, 1, 3, 1000, 10**9])), where)
+
+
+def test_the_nearest_rows_may_all_have_even_ids_and_so_lie_on_one_shard(index_of, make_rows, check):
+    rows = make_rows(1000)
+    is_near = distances(whole_words(rows.codes), whole_words(rows.codes[:1])).argsort().argsort() < 300
+    rows = replace(rows, ids=2 * np.arange(1000) + ~is_near)
+    check(index_of(rows), rows, rows.codes[0], 200, Where())
 
 
 @pytest.mark.parametrize(
