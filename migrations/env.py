@@ -7,7 +7,7 @@ Nearcase hands it a connection that is already in a transaction. The `alembic` c
 from alembic import context
 from sqlalchemy import Connection, create_engine
 
-from app.store import access_tables, audit_tables  # noqa: F401 (they add their tables to the metadata)
+from app.store import access_tables, audit_tables, job_tables  # noqa: F401 (they add their tables to the metadata)
 from app.store.tables import metadata
 
 

@@ -16,7 +16,7 @@ from ehr.errors import Notice
 from ehr.terminology.trees import Terminology
 from ehr.terminology.units import stand_in, unit_of
 from model.bags import Bags
-from model.observations import Scale, Value, facts, in_unit, number, plausibility, possible_readings
+from model.observations import Scale, Value, facts, in_unit, is_grade, number, plausibility, possible_readings
 from model.revisions import main_revisions, translated
 
 MIN_PATIENTS = 2
@@ -26,7 +26,7 @@ MAX_NUMBERS = 1_000
 PER_NUMBER = 4  # columns: the score, that it was measured, and how far it is above and below the usual range
 _CACHED = 1 << 16
 _DETAILS = {
-    "unknown_codes": "Too few training patients had these codes. Each counts through any known ancestor",
+    "unknown_codes": "Few or no training patients had these codes, so each counts as a broader code where there is one",
     "unknown_observations": "Too few training patients had these observations, so they were left out",
     "unknown_values": "The model does not know the values given for these observations, so they were left out",
     "unknown_units": "These observations were left out: their units cannot be converted to those used in training",
@@ -278,7 +278,7 @@ class Features:
         doubt: str | None = None
         score, trouble = None, "unknown_values" if name in self._names else "unknown_observations"
         if (scale := self.scales.get(name)) and (amount := number(value)) is not None:
-            assumed = self.unit_of(given, unit)
+            assumed = scale.unit if is_grade(value) else self.unit_of(given, unit)
             if (converted := in_unit(given, amount, assumed, scale.unit)) is None:
                 return Reading(array("i"), array("f"), trouble="unknown_units")
             status, likely = plausibility(given, value, assumed)

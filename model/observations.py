@@ -43,6 +43,11 @@ def number(value: Value) -> float | None:
     return float(written[1]) if written else None
 
 
+def is_grade(value: Value) -> bool:
+    """A grade such as `2+` is no measurement, so any is possible, and a unit beside it means nothing."""
+    return isinstance(value, str) and grade(value) is not None
+
+
 def in_unit(name: str, value: float, unit: str, target: str) -> float | None:
     """A bare number is taken to be in the target unit. A unit that cannot be checked against the target gives None."""
     converted = convert(name, value, unit, target) if unit else value
@@ -50,8 +55,7 @@ def in_unit(name: str, value: float, unit: str, target: str) -> float | None:
 
 
 def plausibility(name: str, value: Value, unit: str) -> Verdict:
-    """A grade is no measurement, so any is possible."""
-    amount = None if isinstance(value, str) and grade(value) is not None else number(value)
+    amount = None if is_grade(value) else number(value)
     return Verdict("fine") if amount is None else check(name, amount, unit)
 
 

@@ -21,7 +21,7 @@ def describe(
     return {
         "age": spread([record["age"] for record in cohort if "age" in record]),
         "sex": dict(sorted(Counter([record.get("sex", "unknown") for record in cohort]).items())),
-        "diagnoses": _diagnoses(query, cohort, population, terminology),
+        "diagnoses": _diagnoses(query, cohort, features, population, terminology),
         "observations": results,
         "findings": findings,
     }
@@ -45,20 +45,22 @@ def spread(values: list[float]) -> Spread:
 
 
 def _diagnoses(
-    query: Encounter, cohort: Sequence[Record], population: Population, terminology: Terminology
+    query: Encounter, cohort: Sequence[Record], features: Features, population: Population, terminology: Terminology
 ) -> list[DiagnosisCount]:
+    """A code's category is its own, and also the one in the model's revision of ICD, by which the score goes."""
     members: dict[str, list[int]] = defaultdict(list)  # the places in the cohort of those who have each code
     for place, record in enumerate(cohort):
         for code in record.get("diagnoses", ()):
             members[code].append(place)
 
-    def holders(code: str) -> int:
-        present = population.covered("diagnoses", code, terminology) & members.keys()
-        return len(set[int]().union(*map(members.__getitem__, present)))
+    def holders(code: str) -> set[int]:
+        present = population.covered("diagnoses", code, terminology).intersection(members)
+        return set[int]().union(*map(members.__getitem__, present))
 
     def row(code: str) -> DiagnosisCount:
-        category, count = terminology.levels(code).category, holders(code)
-        in_category = count if category == code else max(count, holders(category))
+        categories = {terminology.levels(own).category for own in (code, features.standard(code))}
+        count = len(having := holders(code))
+        in_category = len(having.union(*map(holders, categories)))
         return {"code": code, "title": terminology.title(code), "count": count, "category_count": in_category}
 
     return list(map(row, query.get("diagnoses", ())))

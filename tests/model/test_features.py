@@ -67,6 +67,11 @@ def test_a_unit_that_cannot_be_converted_or_checked_is_left_out_and_named(featur
     assert troubles(features, observations={name: value}) == {"unknown_units": [name]}
 
 
+def test_a_unit_beside_a_grade_is_ignored(features):
+    with_unit = observed(features, "local:protein", {"value": "1+", "unit": "mg/dL"})
+    assert with_unit.any() and (with_unit == observed(features, "local:protein", "1+")).all()
+
+
 def test_training_values_in_several_units_share_one_scale():
     scale = Scale.fit(CREATININE, {(1.0, "mg/dL"): 3, (2.0, "MG/DL"): 3, (132.6, "umol/L"): 4, (9.0, "furlong"): 1})
     assert scale.knots == pytest.approx([1, 1.5, 2], abs=0.01)
