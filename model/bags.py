@@ -24,6 +24,11 @@ class Bags(NamedTuple):
         places = np.arange(ends[-1]) + np.repeat(starts - ends[:-1], sizes)
         return Bags(self.columns[places], self.weights[places], ends)
 
+    def dense(self, width: int) -> Tensor:
+        dense = np.zeros((len(self.ends) - 1, width), np.float32)
+        np.add.at(dense, (np.arange(len(dense)).repeat(np.diff(self.ends)), self.columns), self.weights)
+        return torch.from_numpy(dense)
+
     def times(self, matrix: Tensor, dropout: float = 0.0) -> Tensor:
         """rows x M, times M x W."""
         columns, weights, ends = map(torch.from_numpy, self)

@@ -44,14 +44,13 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def rmsprop(network: nn.Module, rate: float, decay: float) -> torch.optim.Optimizer:
+def rmsprop(weights: list[nn.Parameter], rate: float, decay: float) -> torch.optim.Optimizer:
     """RMSprop, run as Adam with no momentum, because torch has a fused Adam and no fused RMSprop.
 
-    The steps are the same once Adam's bias correction has reached 1, so its step count starts high. On GDHN's encoder,
-    `torch.optim.RMSprop` takes eight times as long for a step, which would double the time of training.
+    The steps are the same once Adam's bias correction has reached 1, so its step count starts high.
     """
-    optimizer = torch.optim.Adam(network.parameters(), rate, betas=(0.0, 0.99), weight_decay=decay, fused=True)
-    for weight in network.parameters():
+    optimizer = torch.optim.Adam(weights, rate, betas=(0.0, 0.99), weight_decay=decay, fused=True)
+    for weight in weights:
         moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
         optimizer.state[weight] = {"step": weight.new_tensor(10_000), **moments}
     return optimizer

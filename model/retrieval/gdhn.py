@@ -4,6 +4,7 @@ M features, C labels, K bits, and B encounters in a batch.
 """
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
@@ -11,14 +12,23 @@ from torch.nn.functional import relu, softplus
 
 from model.bags import Bags, Examples
 from model.retrieval.labels import SIMILAR, commonest, jaccard, label_graph, label_matrix
+from model.retrieval.sparse_rmsprop import SparseRMSprop
 from model.training import Epoch, Progress, Schedule, fit, rmsprop, seeded
 
 BITS = 64
 ALPHA = 10
+RATE, DECAY = 1e-4, 5e-4
 SCHEDULE = Schedule(epochs=400, patience=25, batch=32)
 # The paper has neither bound. They keep memory finite where there are 100,000 distinct codes.
 MAX_WIDTH = 2_048
 MAX_LABELS = 1_024
+
+Product = Callable[[Bags | Tensor, Tensor], Tensor]
+
+
+def product(x: Bags | Tensor, matrix: Tensor) -> Tensor:
+    """x @ matrix. Training on a CPU uses `SparseRMSprop.times` in its place, which gives the same and is faster."""
+    return x.times(matrix) if isinstance(x, Bags) else x @ matrix
 
 
 class PatientEncoder(nn.Module):
@@ -31,12 +41,13 @@ class PatientEncoder(nn.Module):
         self.first, self.bias = nn.Parameter(first.weight.detach().T.contiguous()), first.bias
         self.second, self.third = nn.Linear(width, width), nn.Linear(width, bits)
 
-    def layers(self, x: Bags) -> Tensor:
-        return self.third.forward(relu(self.second(relu(x.times(self.first) + self.bias))))
+    def layers(self, x: Bags, times: Product = product) -> Tensor:
+        hidden = relu(times(x, self.first) + self.bias)
+        return self.third.forward(relu(times(hidden, self.second.weight.T) + self.second.bias))
 
-    def forward(self, x: Bags, beta: float = 1.0) -> Tensor:
+    def forward(self, x: Bags, beta: float = 1.0, times: Product = product) -> Tensor:
         """h: B x K. A bit is 1 where h > 0."""
-        return torch.tanh(beta * self.layers(x))
+        return torch.tanh(beta * self.layers(x, times))
 
 
 class LabelEncoder(nn.Module):
@@ -50,10 +61,11 @@ class LabelEncoder(nn.Module):
         self.w0, self.w1 = (nn.Parameter(nn.init.xavier_uniform_(torch.empty_like(graph))) for _ in range(2))
         self.out = nn.Linear(len(graph), bits)
 
-    def forward(self, labels: Tensor, beta: float = 1.0) -> Tensor:
+    def forward(self, labels: Tensor, beta: float = 1.0, times: Product = product) -> Tensor:
         """B x C to z: B x K."""
         used = labels.any(0)  # the second convolution is needed only for the labels that the batch has
-        nodes = self.out(relu(self.graph[used] @ relu(self.graph @ self.w0) @ self.w1))  # used labels x K
+        hidden = relu(times(self.graph, self.w0))  # C x C
+        nodes = self.out(relu(times(times(self.graph[used], hidden), self.w1)))  # used labels x K
         return torch.tanh(beta * (labels[:, used] @ nodes) / labels.sum(1, keepdim=True).clamp(min=1))
 
 
@@ -85,6 +97,8 @@ def train_gdhn(
         held = examples.training + torch.randperm(len(examples.labels) - examples.training)
     validation = held.tensor_split(math.ceil(len(held) / schedule.batch))
     both = nn.ModuleList([patient, label]).to(device)
+    large = SparseRMSprop([patient.first, patient.second, label.w0, label.w1] if device == "cpu" else [], RATE, DECAY)
+    times = large.times if device == "cpu" else product
     beta = 1.0
 
     def sharpen(epoch: int) -> None:
@@ -93,14 +107,18 @@ def train_gdhn(
 
     def loss(rows: Tensor) -> Tensor:
         labels = torch.from_numpy(matrix[rows.numpy()].toarray()).to(device)
-        return objective(patient(examples.inputs.take(rows), beta), label(labels, beta), labels)
+        return objective(patient(examples.inputs.take(rows), beta, times), label(labels, beta, times), labels)
+
+    def validate() -> float:
+        large.catch_up()
+        return sum(float(loss(rows)) for rows in validation) / len(validation)
 
     curve = fit(
         both,
-        rmsprop(both, rate=1e-4, decay=5e-4),
+        rmsprop([weight for weight in both.parameters() if not large.trains(weight)], RATE, DECAY),
         loss,
         examples.training,
-        lambda: sum(float(loss(rows)) for rows in validation) / len(validation),
+        validate,
         schedule,
         seed=seed,
         stage="Training GDHN",
@@ -108,4 +126,6 @@ def train_gdhn(
         device=device,
         before_epoch=sharpen,
     )
+    for weight in patient.parameters():
+        weight.data = weight.data.clone(memory_format=torch.contiguous_format)  # without `SparseRMSprop`'s padding
     return patient, curve

@@ -48,7 +48,10 @@ def test_rmsprop_takes_the_steps_of_torch_s_own():
     with seeded(0):
         ours, x = torch.nn.Linear(6, 3), torch.randn(20, 8, 6)
     theirs = copy.deepcopy(ours)
-    optimizers = rmsprop(ours, 1e-2, 0.1), torch.optim.RMSprop(theirs.parameters(), 1e-2, weight_decay=0.1)
+    optimizers = (
+        rmsprop(list(ours.parameters()), 1e-2, 0.1),
+        torch.optim.RMSprop(theirs.parameters(), 1e-2, weight_decay=0.1),
+    )
     for network, optimizer in zip((ours, theirs), optimizers, strict=True):
         for batch in x:
             optimizer.zero_grad()

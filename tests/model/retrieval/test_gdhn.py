@@ -5,8 +5,11 @@ import pytest
 import torch
 
 from ehr.terminology.trees import Concept, Terminology
-from model.retrieval.gdhn import LabelEncoder, PatientEncoder, continuation, objective, pair
+from model.bags import Bags, Examples
+from model.retrieval import sparse_rmsprop
+from model.retrieval.gdhn import LabelEncoder, PatientEncoder, continuation, objective, pair, train_gdhn
 from model.retrieval.labels import label_graph, label_matrix, labeller, too_fine
+from model.training import Schedule, silent
 
 TERMS = Terminology([Concept(f"ndc:{n}", maps_to="atc:C03CA01") for n in range(13)])
 
@@ -31,6 +34,31 @@ def test_the_label_encoder_follows_the_equation():
     encoder = LabelEncoder(graph, 8)
     nodes = encoder.out((graph @ (graph @ encoder.w0).relu() @ encoder.w1).relu())
     torch.testing.assert_close(encoder(labels, 2), torch.stack([nodes[0] + nodes[3], 2 * nodes[3]]).tanh())
+
+
+def train_briefly(device):
+    """Most of the 150 features are in few batches, and some rows have no label, no feature, or one feature twice."""
+    random = np.random.default_rng(0)
+    ends = np.cumsum([0, *random.integers(7, size=300)], dtype=np.int32)
+    columns = (150 * random.random(ends[-1]) ** 4).astype(np.int32)
+    inputs = Bags(columns, random.normal(size=ends[-1]).astype(np.float32), ends)
+    labels = [{str(column // 3) for column in own[:3]} for own in np.split(columns, ends[1:-1])]
+    encoder, curve = train_gdhn(Examples(inputs, labels, 250, 150), 16, 0, silent, device, Schedule(3, 3, 32))
+    return encoder.state_dict(), [epoch["validation"] for epoch in curve]
+
+
+def test_the_sparse_training_takes_the_steps_of_the_plain_one():
+    (sparse, sparse_curve), (plain, plain_curve) = map(train_briefly, ("cpu", "cpu:0"))  # the second runs as a GPU does
+    assert sparse_curve == pytest.approx(plain_curve, rel=1e-5)
+    torch.testing.assert_close(sparse, plain, rtol=0, atol=2e-5)  # a single step moves a weight by 1e-4 to 1e-3
+    assert all(weight.is_contiguous() for weight in sparse.values())
+
+
+def test_the_number_of_threads_does_not_change_the_weights(monkeypatch):
+    alone = train_briefly("cpu")[0]
+    monkeypatch.setattr(sparse_rmsprop, "_WEIGHTS_PER_THREAD", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    torch.testing.assert_close(train_briefly("cpu")[0], alone, rtol=0, atol=0)
 
 
 def test_label_graph_follows_the_equation():
