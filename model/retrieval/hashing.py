@@ -136,7 +136,8 @@ def _numbers(
             sums[slots[columns[place]]] += np.float64(weights[place]) * steps[columns[place]]
         for slot in range(width):
             numbers[row, slot] = round(min(max(128 + sums[slot], 0), 255))
-        numbers[row, width:] = forecasts[row]
+        for place, forecast in enumerate(forecasts[row]):  # Numba takes seconds to compile a slice's assignment
+            numbers[row, width + place] = forecast
     return numbers
 
 
