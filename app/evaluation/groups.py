@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, compress
+from typing import NotRequired
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ class Group(TypedDict):
     queries: int
     metrics: dict[str, Compared]
     means: dict[str, float | None]
+    bias_interval: NotRequired[list[float] | None]  # in a `Forecast` only
 
 
 class Forecast(TypedDict):
@@ -79,7 +81,7 @@ def by_group(scores: Scores, means: Mapping[str, Score], patients: Sequence[str]
     for name, inside in members.items():
         if inside.any():
             own = {method: {m: score.among(inside) for m, score in rest.items()} for method, rest in scores.items()}
-            metrics = compare(own, [patients[query] for query in np.flatnonzero(inside).tolist()])
+            metrics = compare(own, list(compress(patients, inside)))
             figures = {figure: score.among(inside).mean() for figure, score in means.items()}
             groups.append({"group": name, "queries": int(inside.sum()), "metrics": metrics, "means": figures})
     return groups
@@ -93,10 +95,17 @@ def forecast(
     if not (compared := compare(scores, patients)):
         return None
     counted = {name: inside & (skill.weights > 0) for name, inside in members.items()}
+    bias, groups = (
+        predicted - observed,
+        by_group(scores, {"predicted": predicted, "observed": observed}, patients, counted),
+    )
+    for group in groups:
+        inside = counted[group["group"]]
+        group["bias_interval"] = bias.among(inside).interval(list(compress(patients, inside)))
     return {
         "skill": compared["skill"],
         "predicted": predicted.mean(),
         "observed": observed.mean(),
-        "bias_interval": (predicted - observed).interval(patients),
-        "groups": by_group(scores, {"predicted": predicted, "observed": observed}, patients, counted),
+        "bias_interval": bias.interval(patients),
+        "groups": groups,
     }
