@@ -1,18 +1,21 @@
 """Retrieval's scores: the service's own ranking beside TF-IDF's, and whether its cohorts' figures come true."""
 
 from collections.abc import Callable, Sequence
+from typing import cast
 
 from typing_extensions import TypedDict
 
 from app.evaluation.cohorts import Treatments, score_outcomes, score_treatments
 from app.evaluation.comparison import Compared, Scores, compare
-from app.evaluation.events import EventReport, has_times, score_events
+from app.evaluation.events import EventReport, SourcedRecord, has_times, score_events
 from app.evaluation.groups import Forecast, Group, Grouping, by_group
+from app.indexing.encoding import decode
 from app.query.cohort import SMALL
 from app.query.rank import Ranking, index_of, rank
 from app.query.retrieve import COHORT
 from ehr.encounter import Encounter, Record
 from ehr.terminology.trees import Terminology
+from index.search import Index
 from model.baselines import TfIdf, categories
 from model.likeness import Likeness
 from model.metrics import OUTCOME_COHORT, Rankings, RetrievalTruth, average
@@ -23,6 +26,12 @@ from model.training import Progress
 
 DEPTHS = (1, 2, 5, 10, 20, 50, 100)
 _STAGE = "Scoring retrieval"
+
+
+class EncodedRecord(SourcedRecord, total=False):
+    """A stored record, with the store's encoding of it by the model that is being scored."""
+
+    encoding: bytes | None
 
 
 class RetrievalReport(TypedDict):
@@ -64,7 +73,7 @@ def score_retrieval(
     stored_patients = len({record["patient_id"] for record in stored})
     # A cohort that is most of a small store would only repeat the overall figure.
     cohort, depth = min(OUTCOME_COHORT, max(SMALL, stored_patients // 5)), min(max(DEPTHS), stored_patients)
-    index, likeness = index_of(retriever, stored), Likeness(stored, retriever.features)
+    index, likeness = _index(retriever, stored), Likeness(stored, retriever.features)
     baseline = TfIdf(stored, terminology, retriever.settings.labels)
     truth = retrieval_truth(retriever.label_set, stored, asked, terminology)
     progress(_STAGE, 0.2)
@@ -116,6 +125,14 @@ def score_retrieval(
     }
     progress(_STAGE, 1.0)
     return report
+
+
+def _index(retriever: Retriever, stored: Sequence[Record]) -> Index:
+    """Only the active model's encodings are sure to be in the store."""
+    encodings = [cast(EncodedRecord, record).get("encoding") for record in stored]
+    if all(encodings):
+        return Index.of(decode(list(enumerate(encodings)), retriever.bits // 8))
+    return index_of(retriever, stored)
 
 
 def retrieval_truth(
