@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from ehr.encounter import Encounter, Record
@@ -17,6 +18,7 @@ _HISTORY_WEIGHT = 3 / 7
 _DECAY = 0.8
 _REMEMBERED = 100  # encounters, after which the weight is below 1e-9
 _QUERIES_AT_ONCE = 32
+_COMMON = 0.1  # a column that this share of the stored encounters have is quicker to multiply as a dense one
 
 
 def categories(encounter: Encounter, terminology: Terminology) -> list[str]:
@@ -59,23 +61,37 @@ class TfIdf:
         measured = np.bincount(values.indices)
         self.mean = np.bincount(values.indices, values.data) / measured
         self.spread = np.sqrt(np.bincount(values.indices, (values.data - self.mean[values.indices]) ** 2) / measured)
-        self.rows = self._vectors(tokens, numbers)
+        columns = self._vectors(tokens, numbers).T.tocsr()
+        self.is_common = np.diff(columns.indptr) >= _COMMON * len(stored)
+        self.common, self.rare = columns[self.is_common].toarray(), columns[~self.is_common]
         self.patients = np.unique([stored[row]["patient_id"] for row in self.order], return_inverse=True)[1]
 
     def neighbors(self, queries: Sequence[Encounter], patients: int) -> Iterator[list[int]]:
         """For each query, the rows of the nearest patients, one encounter each."""
         patients = min(patients, self.patients.max() + 1)
+        if not queries:
+            return
+        vectors = self._vectors(*zip(*(_facts(query, self.terminology, self.hidden) for query in queries), strict=True))
+        common, rare = vectors[:, self.is_common].toarray(), vectors[:, ~self.is_common]
         for first in range(0, len(queries), _QUERIES_AT_ONCE):
-            some = [_facts(query, self.terminology, self.hidden) for query in queries[first : first + _QUERIES_AT_ONCE]]
-            vectors = self._vectors(*zip(*some, strict=True))
-            for distance in np.ascontiguousarray((self.rows @ -vectors.toarray().T).T):
-                width, places = patients, np.empty(0, int)
-                while len(places) < patients:
-                    width = min(2 * width, len(distance))
-                    near = np.flatnonzero(distance <= np.partition(distance, width - 1)[width - 1])
-                    near = near[np.argsort(distance[near], kind="stable")]
-                    places = np.unique(self.patients[near], return_index=True)[1]
-                yield self.order[near[np.sort(places)[:patients]]].tolist()
+            some = slice(first, first + _QUERIES_AT_ONCE)
+            cosines, more = common[some] @ self.common, rare[some] @ self.rare
+            for own, start, end in zip(cosines, more.indptr, more.indptr[1:], strict=False):
+                own[more.indices[start:end]] += more.data[start:end]
+                yield self.order[self._best(own, patients)].tolist()
+
+    def _best(self, cosines: NDArray[np.float32], patients: int) -> NDArray[np.intp]:
+        """The place of the best encounter of each of the best patients."""
+        width = patients
+        while True:
+            # If the rows are dealt into `width` groups, at least that many reach the least of the groups' best.
+            groups = cosines[: len(cosines) // width * width].reshape(-1, width)
+            near = np.flatnonzero(cosines >= (groups.max(0).min() if len(groups) else -np.inf))
+            near = near[np.argsort(-cosines[near], kind="stable")]
+            firsts = np.unique(self.patients[near], return_index=True)[1]
+            if len(firsts) >= patients:
+                return near[np.sort(firsts)[:patients]]
+            width *= 2
 
     def _vectors(self, tokens: Sequence[list[str]], numbers: Sequence[dict[str, float]]) -> sparse.csr_array:
         """Unit rows. Z-scores are cut at 4, and scaled so that a full row of them has a length of about 1."""

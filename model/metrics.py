@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
 from statistics import fmean
 
@@ -40,15 +41,22 @@ class Score:
         return Score(self.parts - other.parts, self.weights)
 
     def interval(self, patients: Sequence[Hashable]) -> list[float] | None:
-        """95%, by a bootstrap of whole patients, since one patient's queries are not independent."""
+        """95%, by a Poisson bootstrap of whole patients, since one patient's queries are not independent."""
         numbers = {patient: number for number, patient in enumerate(dict.fromkeys(patients))}
-        owner = np.array([numbers[patient] for patient in patients], int)
-        parts, weights = np.bincount(owner, self.parts), np.bincount(owner, self.weights)
-        parts, weights = parts[weights > 0], weights[weights > 0]
-        if len(parts) < 2:
+        owner = np.fromiter(map(numbers.__getitem__, patients), int, len(patients))
+        totals = np.stack([np.bincount(owner, self.parts), np.bincount(owner, self.weights)])
+        totals = totals[:, totals[1] > 0]
+        if (count := totals.shape[1]) < 2:
             return None
-        drawn = np.random.default_rng(0).integers(len(parts), size=(RESAMPLES, len(parts)))
-        return np.quantile(parts[drawn].sum(1) / weights[drawn].sum(1), [0.025, 0.975]).tolist()  # type: ignore[no-any-return]
+        parts, weights = totals @ _times_drawn(1 << count.bit_length())[:count].astype(float)
+        low, high = np.quantile(parts[weights > 0] / weights[weights > 0], [0.025, 0.975])
+        return [float(low), float(high)]
+
+
+@cache
+def _times_drawn(patients: int) -> NDArray[np.uint8]:
+    """Patients x resamples. A report has thousands of intervals, which all share these draws."""
+    return np.random.default_rng(0).poisson(1, (patients, RESAMPLES)).astype(np.uint8)
 
 
 def average(values: Sequence[float] | Numbers) -> Score:
