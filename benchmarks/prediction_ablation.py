@@ -32,7 +32,6 @@ VARIANTS = {
     "no-presentation": replace(DEFAULT, presentation=False),
     "no-gaps": replace(DEFAULT, gaps=False),
     "no-shortcut": replace(DEFAULT, shortcut=False),
-    "no-backwards": replace(DEFAULT, backwards=False),
     "no-pretraining": replace(DEFAULT, pretraining=0),
     "no-regularisation": replace(DEFAULT, dropout=0, decay=0, average=0),
     "published-loss": replace(DEFAULT, rho=0.5, hierarchy_loss=True, cross_entropy=False, tau=2.0),

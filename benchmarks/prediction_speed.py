@@ -25,7 +25,7 @@ def main() -> None:
     torch.set_num_threads(1)
     terminology, train, test = Terminology(), read(folder / "train.jsonl.gz"), read(folder / "test.jsonl.gz")
     # The time depends on the network's size, and not on how long it was trained.
-    predictor = train_predictor(train, [], terminology, PredictorSettings(pretraining=0, epochs=1, backwards=False))
+    predictor = train_predictor(train, [], terminology, PredictorSettings(pretraining=0, epochs=1))
 
     def milliseconds(history) -> float:
         start = time.perf_counter()

@@ -45,7 +45,7 @@ def methods(data):
     def rival(kind, distributions, seed, rate, dropout):
         """Adam, stopped at the best validation loss."""
         own, first = data.prepared(), start(seed)
-        forwards, known = own.train.take(own.train.step < 0), first.closed[0] == 0
+        known = first.closed[0] == 0
         with seeded(seed):
             network = kind(first, dropout)
 
@@ -56,8 +56,8 @@ def methods(data):
         fit(
             network,
             torch.optim.Adam(network.parameters(), rate, fused=True),
-            lambda rows: loss(forwards.take(rows.numpy())),
-            len(forwards.target),
+            lambda rows: loss(own.train.take(rows.numpy())),
+            len(own.train.target),
             lambda: float(loss(own.validation)),
             Schedule(PUBLISHED.epochs, PUBLISHED.patience, BATCH),
             seed=seed,

@@ -42,7 +42,7 @@ class Stays:
             encounters = [as_input(encounter, presentation=False) for encounter in flat(windows)]
             table = Table(data.features.bags(encounters), Listings([] for _ in encounters))
             lengths = np.array([len(window) for window in windows])
-            asked = Cases(np.array([*accumulate(lengths)]), lengths, np.full_like(lengths, -1), np.zeros_like(lengths))
+            asked = Cases(np.array([*accumulate(lengths)]), lengths, np.zeros_like(lengths))
             with torch.no_grad():
                 chunks = (asked.take(slice(at, at + _AT_ONCE)) for at in range(0, len(cases), _AT_ONCE))
                 order = torch.cat([forecast(table, chunk) for chunk in chunks]).where(named, -1).neg().argsort().numpy()

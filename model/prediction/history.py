@@ -15,8 +15,9 @@ from ehr.encounter import Encounter, Record, in_order, timestamp
 from model.bags import Bags
 from model.prediction.settings import RECENCY
 
-CONTEXT = 2  # the log of the history's length, and whether it is read backwards
-# The log count; listed, degree and principal in the latest encounter; the same over the history; and the context.
+CONTEXT = 1  # the log of the history's length
+# A mention is a node that the history lists. Its facts are the log of its count; whether the latest encounter lists it,
+# with what degree, and as the principal one; the weighted means of those three over the history; and the context.
 MENTION = 7 + CONTEXT
 # With dates, the context also has the last gap and the history's span. A mention has both, and how long before the
 # latest encounter it was last and first listed. Each is a log ratio to the usual, so that 0 stands for an unknown too.
@@ -84,11 +85,10 @@ class Table(NamedTuple):
 
 
 class Cases(NamedTuple):
-    """A history is `length` encounters, from the one beside `target` onwards in steps of -1, or of 1 if backwards."""
+    """A case's history is the `length` encounters before its `target`, and its answer is in the code `system`."""
 
     target: Integers
     length: Integers
-    step: Integers
     system: Integers
 
     def take(self, cases: Integers | slice | NDArray[np.bool_]) -> "Cases":
@@ -127,13 +127,12 @@ def _longer_than_usual(days: float, gaps: int, usual_gap: float) -> float:
 def _gather(
     columns: Small, weights: Floats, token_ends: Small, listed: Floats, listed_ends: Integers,
     decay: float, days: Days, usual_gap: float,
-    target: Integers, length: Integers, step: Integers, system: Integers, width: int,
+    target: Integers, length: Integers, system: Integers, width: int,
 ) -> tuple[tuple[Small, Floats, Small], tuple[Floats, Integers, Integers, Floats, Floats]]:  # fmt: skip
     t = m = 0  # places among the tokens and the mentions
     for case in range(len(target)):
-        first = target[case] + 1 if step[case] > 0 else target[case] - length[case]
-        t += token_ends[first + length[case]] - token_ends[first]
-        m += listed_ends[first + length[case]] - listed_ends[first]
+        t += token_ends[target[case]] - token_ends[target[case] - length[case]]
+        m += listed_ends[target[case]] - listed_ends[target[case] - length[case]]
     tokens, token_weights, ends = np.empty(t, np.int32), np.empty(t, np.float32), np.zeros(len(target) + 1, np.int32)
     dated = len(days) > 0
     context = np.zeros((len(target), DATED_CONTEXT if dated else CONTEXT), np.float32)
@@ -143,9 +142,9 @@ def _gather(
 
     t = m = 0
     for case in range(len(target)):
-        start, latest = m, target[case] + step[case]
+        start, latest = m, target[case] - 1
         for lag in range(length[case]):
-            encounter = latest + step[case] * lag
+            encounter = latest - lag
             recency = decay**lag * (1 - decay) / (1 - decay ** length[case])  # these sum to 1
             ago = _longer_than_usual(days[latest] - days[encounter], lag, usual_gap) if dated else 0.0
             if dated and lag:
@@ -167,10 +166,12 @@ def _gather(
                         own[1 + number] += value * (lag == 0)
                         own[4 + number] += value * recency
         ends[case + 1] = t
-        context[case, 0], context[case, 1] = np.log(length[case]), step[case] > 0
+        context[case, 0] = np.log(length[case])
         for mention in range(start, m):
             own = facts[mention]
-            own[0], own[7 : 7 + context.shape[1]] = np.log(own[0]), context[case]
+            own[0] = np.log(own[0])
+            for number, value in enumerate(context[case]):
+                own[7 + number] = value
             repeated[mention, 0], repeated[mention, 1] = np.log(own[5]) - 1, np.log(own[4]) - 1
     return (tokens, token_weights, ends), (context, cases[:m], nodes[:m], facts[:m], repeated[:m])
 

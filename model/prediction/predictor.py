@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NotRequired
 
 import numpy as np
 import torch
@@ -23,6 +23,7 @@ from model.prediction.hldl import HLDL
 from model.prediction.nodes import LEVELS, Node, Nodes, Spares, paths
 from model.prediction.possible import KINDS, impossible_kinds, kinds_of
 from model.prediction.settings import PredictorSettings
+from model.prediction.upgrade import without_backwards
 from model.training import Epoch
 
 
@@ -46,10 +47,14 @@ class Levels(TypedDict):
 
 
 class Basis(TypedDict):
-    """The share of training encounters that had a successor, and the median days until it."""
+    """The share of training encounters that had a successor, and the median days until it.
+
+    `ages` is the range of those encounters' ages. A model from release 0.1.0 lacks it.
+    """
 
     returned: float
     median_gap_days: float | None
+    ages: NotRequired[list[float] | None]
 
 
 class Prediction(TypedDict):
@@ -118,7 +123,7 @@ class Predictor:
         table = Table(self.features.bags(window), Listings(reversed(listings)), settings.recency)
         if settings.gaps:
             table = table._replace(days=start_days(dated), usual_gap=float(self.basis["median_gap_days"] or 0))
-        case = Cases(*np.array([[len(window)], [len(window)], [-1], [self.nodes.systems[system]]]))
+        case = Cases(*np.array([[len(window)], [len(window)], [self.nodes.systems[system]]]))
         with torch.inference_mode():
             output = self.network(histories(table, case, len(self.nodes.at)))
             return self.network.degrees(output).numpy()[0], output.logit_g.sigmoid().numpy()[0], spares
@@ -185,6 +190,7 @@ class Predictor:
 
     @classmethod
     def from_state(cls, meta: dict[str, Any], tensors: dict[str, Tensor]) -> "Predictor":
+        meta, tensors = without_backwards(meta, tensors)
         concepts = (Concept(code, None, parent, maps_to) for code, parent, maps_to in meta["concepts"])
         terminology, settings = Terminology(concepts, meta["edition"]), PredictorSettings(**meta["settings"])
         features = Features.from_state(meta["features"], "medications", terminology)

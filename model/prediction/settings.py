@@ -27,7 +27,6 @@ class PredictorSettings:
     shortcut: bool = True  # the heads read the embedding too, which must then be as wide as the layers
     presentation: bool = True  # age, sex and observations as input
     gaps: bool = True  # the days between encounters as input; training turns it off where too few have dates
-    backwards: bool = True  # histories read from the end as further cases
     pretraining: int = 6  # epochs
     pretraining_rate: float = 5e-3
     pretrain_on_all: bool = True  # False takes only the patients with one encounter
@@ -53,7 +52,6 @@ PUBLISHED = PredictorSettings(
     shortcut=False,
     presentation=False,
     gaps=False,
-    backwards=False,
     pretraining=10,
     pretraining_rate=3e-3,
     pretrain_on_all=False,

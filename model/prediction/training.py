@@ -41,6 +41,7 @@ MIN_DRAWN = 60_000  # cases in all, however many passes that takes
 BATCH = 256
 _STEPS = 16  # in an epoch at least, by smaller batches where there are few cases
 _QUICK_RATE = 4e-2
+_STRAY_AGES = 9  # at each end of the range: too few to have taught the model anything
 
 Patients = list[Patient]
 
@@ -52,7 +53,7 @@ class Prepared:
     features: Features
     nodes: Nodes
     table: Table
-    train: Cases  # forwards and backwards
+    train: Cases
     validation: Cases
     patients: Patients  # of training, whose encounters come first in the table
     basis: Basis
@@ -107,12 +108,12 @@ def prepare(
             days=start_days(chain.from_iterable(everyone)), usual_gap=basis["median_gap_days"] or 0.0
         )
     cases = _cases(table, everyone, settings.window)
-    trained, forwards = cases.target < sum(map(len, learning)), cases.step < 0
-    checked = np.flatnonzero(forwards & ~trained)
-    if (trained & forwards).sum() < MIN_CASES or not len(checked):
+    trained = cases.target < sum(map(len, learning))
+    checked = np.flatnonzero(~trained)
+    if trained.sum() < MIN_CASES or not len(checked):
         detail = (
             f"It takes about {MIN_CASES + MIN_VALIDATION} return visits with a diagnosis that other patients have too,"
-            f" from several patients, and there are {forwards.sum()}."
+            f" from several patients, and there are {len(trained)}."
         )
         raise NearcaseError("cannot_train", detail)
     checked = np.random.default_rng(0).permutation(checked)[:MAX_VALIDATION]
@@ -127,9 +128,12 @@ def _gaps(patients: Patients) -> list[float]:
 
 def _basis(patients: Patients) -> Basis:
     encounters, gaps = sum(map(len, patients)), _gaps(patients)
+    ages = sorted(encounter["age"] for patient in patients for encounter in patient[:-1] if "age" in encounter)
+    stray = _STRAY_AGES if len(ages) >= 200 else 0
     return {
         "returned": round((encounters - len(patients)) / max(encounters, 1), 4),
         "median_gap_days": round(float(np.median(gaps)), 1) if gaps else None,
+        "ages": [ages[stray], ages[-1 - stray]] if ages else None,
     }
 
 
@@ -155,15 +159,13 @@ def _listed(patient: Sequence[Record], nodes: Nodes, terminology: Terminology) -
 
 
 def _cases(table: Table, patients: Patients, window: int) -> Cases:
-    """Each encounter, in each system that it is coded in, after its earlier encounters and before its later ones."""
+    """Each encounter, in each system that it is coded in, after its earlier encounters."""
     lengths = np.array([len(patient) for patient in patients])
     earlier = np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths)
-    later = np.repeat(lengths, lengths) - earlier - 1
     encounter, system = np.arange(len(earlier)).repeat(np.diff(table.nodes.ends)), table.nodes.values[:, 1].astype(int)
     systems = system.max(initial=0) + 1
     target, system = np.divmod(np.unique(encounter * systems + system), systems)
-    length = np.minimum(np.concatenate([earlier[target], later[target]]), window)
-    return Cases(np.tile(target, 2), length, np.repeat([-1, 1], len(target)), np.tile(system, 2)).take(length > 0)
+    return Cases(target, np.minimum(earlier[target], window), system).take(earlier[target] > 0)
 
 
 def pretrained(data: Prepared, settings: PredictorSettings, progress: Progress, device: str) -> HLDL:
@@ -181,17 +183,16 @@ def pretrained(data: Prepared, settings: PredictorSettings, progress: Progress, 
 
 def fit_predictor(data: Prepared, settings: PredictorSettings, progress: Progress, device: str) -> Predictor:
     network = pretrained(data, settings, progress, device)
-    cases = data.train if settings.backwards else data.train.take(data.train.step < 0)
 
     def loss(rows: Tensor) -> Tensor:
-        batch, d = data.batch(cases.take(rows.numpy()), device)
+        batch, d = data.batch(data.train.take(rows.numpy()), device)
         return network.loss(network(batch), d)
 
     def validate() -> float:
         total = sum(float(network.loss(network(batch), d)) * len(d) for batch, d in data.validation_batches(device))
         return total / len(data.validation.target)
 
-    rows = len(cases.target)
+    rows = len(data.train.target)
     batch = min(BATCH, max(8, rows // _STEPS))
     epochs = min(settings.epochs, math.ceil(max(settings.passes * rows, MIN_DRAWN) / min(rows, ROWS_PER_EPOCH)))
     schedule = Schedule(epochs, settings.patience, batch, ROWS_PER_EPOCH, settings.average * epochs)
@@ -226,10 +227,10 @@ def _optimizer(network: HLDL, rate: float, steps: float) -> torch.optim.Optimize
 
 def _prior(data: Prepared) -> Tensor:
     """The log of each node's mean degree in its system's next encounters, and the log odds that one lists it."""
-    nodes, forwards = data.nodes, data.train.take(data.train.step < 0)
+    nodes = data.nodes
     # First encounters count a little too, which steadies the rare nodes.
     weights = np.full(sum(map(len, data.patients)), 0.1)
-    weights[forwards.target] = 1
+    weights[data.train.target] = 1
     encounter, (column, system, degree, _) = data.table.nodes.take(np.arange(len(weights)))
     column, system, weight = column.astype(int), system.astype(int), weights[encounter]
     totals = np.bincount(system, weight * degree) / len(nodes.sizes) + 1

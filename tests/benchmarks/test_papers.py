@@ -81,7 +81,7 @@ def test_adsh_s_codes_cannot_be_bettered_by_one_bit_and_its_gradient_is_its_obje
 def test_a_history_is_read_alike_alone_and_beside_longer_ones(kind):
     rows = np.arange(7, dtype=np.int32)
     table = Table(Bags(rows[:6], np.ones(6, np.float32), rows), Listings([]))
-    cases = Cases(np.array([1, 6, 3]), np.array([1, 4, 2]), np.full(3, -1), np.zeros(3, int))
+    cases = Cases(np.array([1, 6, 3]), np.array([1, 4, 2]), np.zeros(3, int))
     with seeded(0), torch.no_grad():
         start = SimpleNamespace(embedding=torch.randn(6, 5), sizes=[2], parent=None, prior=0, closed=[0])
         network = kind(start, 0.0)

@@ -30,8 +30,8 @@ def table_of(encounters):
     return Table(bags, Listings(listed))
 
 
-def case(target, length, step=-1):
-    return Cases(*np.array([[target], [length], [step], [NODES.systems["icd9cm"]]]))
+def case(target, length):
+    return Cases(*np.array([[target], [length], [NODES.systems["icd9cm"]]]))
 
 
 def degrees_of(encounter):
@@ -71,12 +71,12 @@ def test_spare_places_never_spill_into_the_next_level():
     assert all(NODES.at[column] == () for column in columns)
 
 
-@given(st.lists(st.lists(st.sampled_from(CODES), unique=True), min_size=2, max_size=6), st.booleans())
-def test_a_history_is_summed_as_a_plain_loop_sums_it(lists, backwards):
+@given(st.lists(st.lists(st.sampled_from(CODES), unique=True), min_size=2, max_size=6))
+def test_a_history_is_summed_as_a_plain_loop_sums_it(lists):
     encounters = [{"diagnoses": codes} for codes in lists]
     length = len(encounters) - 1
-    rows = list(range(1, length + 1) if backwards else reversed(range(length)))
-    batch = histories(table_of(encounters), case(0, length, 1) if backwards else case(length, length), WIDTH)
+    rows = list(reversed(range(length)))
+    batch = histories(table_of(encounters), case(length, length), WIDTH)
     weights = RECENCY ** np.arange(length) / (RECENCY ** np.arange(length)).sum()
     assert batch.tokens.columns.tolist() == rows
     assert batch.tokens.weights == pytest.approx(weights, abs=1e-6)
@@ -89,7 +89,7 @@ def test_a_history_is_summed_as_a_plain_loop_sums_it(lists, backwards):
     assert len(batch.nodes) == len(expected)
     for column, found in zip(batch.nodes.tolist(), batch.mentions.numpy(), strict=True):
         count, *rest = expected[len(NODES.at[column]) - 1, NODES.at[column][-1]]
-        assert found == pytest.approx([np.log(count), *rest, np.log(length), int(backwards)], abs=1e-5)
+        assert found == pytest.approx([np.log(count), *rest, np.log(length)], abs=1e-5)
 
 
 @pytest.mark.parametrize("distributions", [True, False])

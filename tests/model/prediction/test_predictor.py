@@ -252,12 +252,16 @@ def test_the_state_holds_no_id_and_nothing_that_only_one_patient_has(predictor):
     assert not any(secret in text for secret in (b"only-mine", b"alone", b"s000"))
 
 
-def test_the_basis_is_the_share_that_returned_and_the_median_gap():
+def test_the_basis_is_the_share_that_returned_the_median_gap_and_their_usual_ages():
     def stay(patient, number, start):
         return HEART | {"patient_id": f"p{patient}", "encounter_id": f"p{patient}-{number}", "start": start}
 
-    records = [stay(p, n, start) for p in range(100) for n, start in enumerate(["2024-01-11", "2024-01-01"])]
-    assert trained(records).basis == {"returned": 0.5, "median_gap_days": 10}
+    records = [
+        stay(p, n, start) | {"age": p / 2 + 5 * (1 - n)}
+        for p in range(200)
+        for n, start in enumerate(["2024-01-11", "2024-01-01"])
+    ]
+    assert trained(records).basis == {"returned": 0.5, "median_gap_days": 10, "ages": [4.5, 95]}
 
 
 @pytest.mark.parametrize(
