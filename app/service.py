@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from app.settings import Settings
 from app.store import concepts, models, revisions
 from app.store.opening import open_store
+from app.store.upgrading import finish_upgrade
 from ehr.errors import NearcaseError
 from ehr.terminology.trees import Terminology
 
@@ -31,7 +32,7 @@ class Service:
         self.settings = settings
         self.store = open_store(settings, create)
         self.database = self.store.records
-        concepts.finish_upgrade(self.database)
+        finish_upgrade(self.store)
         self.model = lru_cache(2)(self._model)
         self.terminology = lru_cache(1)(self._terminology)
 

@@ -31,9 +31,12 @@ PURPOSE = "Nearcase supports a clinician's judgement. It is not a certified medi
 _DOUBTS = {
     "partial_prefetch": "From part of the chart.",
     "no_close_match": "No close match.",
+    "unlike_cohort": "Cohort unlike this patient.",
+    "unusual_age": "Untested at this age.",
     "confounded": "Chosen by treatment.",
     "unknown_system": "Latest diagnosis not understood.",
 }
+_UNLIKE = ("no_close_match", "unlike_cohort", "confounded")  # with any of these, the headline names no drug
 _FEW = f"fewer than {MIN_COUNT}"
 
 Label = Callable[[str], str]
@@ -156,7 +159,7 @@ def _headline(cohort: SummaryCohort, notices: Sequence[Notice], label: Label) ->
     """A drug in the headline reads as advice, so it stands there only if most of the cohort share a diagnosis."""
     size = cohort["size"]
     alike = any((it["category_count"] or 0) > size / 2 for it in cohort["makeup"]["diagnoses"])
-    if not (alike and cohort["medications"]) or any(it["code"] in ("no_close_match", "confounded") for it in notices):
+    if not (alike and cohort["medications"]) or any(it["code"] in _UNLIKE for it in notices):
         return f"How the {size} nearest comparable patients were treated, and how they did"
     first = cohort["medications"][0]
     overall = "" if first["overall"] is None else f" ({percent(first['overall'])} overall)"

@@ -140,7 +140,7 @@ def evaluate(
     read_summary = Summary()
     with audited("evaluate") as (service, event), progress_bar() as show:
         event.model = service.named_or_active(model)
-        stored, terminology = sample(service)
+        stored, terminology = sample(service, event.model)
         others = [record for record, _ in read(paths, options, read_summary, terminology)] if paths else None
         evaluation = evaluate(service.model(event.model), stored, others, terminology, show)
     if left_out := [f"{cause}: {count:,}." for cause, count in read_summary.left_out.most_common()]:

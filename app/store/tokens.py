@@ -5,7 +5,6 @@ import json
 import time
 
 from sqlalchemy import delete
-from sqlalchemy.dialects import postgresql, sqlite
 
 from app.store.access_tables import used_tokens
 from app.store.database import Database
@@ -15,8 +14,7 @@ GRACE = 600  # seconds; a replica whose clock is behind still takes a token that
 
 def first_use(database: Database, issuer: str, token_id: str, expires: float) -> bool:
     digest = hashlib.sha256(json.dumps([issuer, token_id]).encode()).hexdigest()
-    insert = (sqlite.insert if database.embedded else postgresql.insert)(used_tokens)
-    claim = insert.values(digest=digest, expires=expires).on_conflict_do_nothing().returning(used_tokens.c.digest)
+    claim = database.insert_new(used_tokens).values(digest=digest, expires=expires).returning(used_tokens.c.digest)
     with database.connected() as connection:
         connection.execute(delete(used_tokens).where(used_tokens.c.expires < time.time() - GRACE))
         return bool(connection.execute(claim).all())

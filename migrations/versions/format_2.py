@@ -51,7 +51,7 @@ def derive_by_patient() -> None:
     op.create_index("ix_encounters_due", "encounters", ["due"], sqlite_where=is_due, postgresql_where=is_due)
     op.add_column("writes", sa.Column("patients", sa.LargeBinary))
     op.add_column("state", sa.Column("recount", sa.Boolean, nullable=False, server_default="0"))
-    op.execute("UPDATE state SET recount = EXISTS (SELECT 1 FROM encounters)")
+    op.execute("UPDATE state SET recount = (revision > 0)")
 
 
 def add_timeline() -> None:

@@ -73,9 +73,10 @@ def check_answers(site, expected, method):
 def check_records(site, expected):
     for record in expected["records"][::7] + expected["records"][-2:]:
         assert site.http.get(f"/encounters/{quote(record['encounter_id'], safe='')}").json() == record
-    exported = map(json.loads, nearcase(site.settings, "export").splitlines())
-    stored = {line["encounter_id"]: line for line in exported if "encounter_id" in line}
+    exported = map(json.loads, nearcase(site.settings, "export", "--records-only").splitlines())
+    stored = {line["encounter_id"]: line for line in exported}
     assert stored == {record["encounter_id"]: record for record in expected["records"]}
+    site.load([{"patient_id": expected["erased"], "encounter_id": "from an old export"}])
     assert site.http.get(f"/patients/{expected['erased']}").status_code == 404
 
 
