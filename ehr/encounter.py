@@ -214,7 +214,9 @@ def parse_json(text: bytes | str) -> Any:
     try:
         return orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        raise NearcaseError("invalid_json", f"Not valid JSON at character {error.pos + 1}: {error.msg}") from None
+        is_nan = error.doc.startswith(("NaN", "Infinity", "-Infinity"), error.pos)
+        cause = "JSON has no NaN or Infinity. Write null for a missing value" if is_nan else error.msg
+        raise NearcaseError("invalid_json", f"Not valid JSON at character {error.pos + 1}: {cause}") from None
 
 
 def validate(shape: TypeAdapter[T], value: object) -> T:

@@ -45,7 +45,9 @@ def _plain(path: Path, reading: Reading) -> Iterator[Concept]:
             raise NearcaseError("invalid_input", "The cell is empty", "code")
         if any(len(cell) > MAX_TEXT or "\0" in cell for cell in (text, title, parent, target)):
             raise NearcaseError("invalid_input", f"Expected cells of at most {MAX_TEXT:,} characters, with no NUL")
-        concepts.append(Concept(code, title.strip() or None, _code(parent, "parent"), _code(target, "maps_to")))
+        concepts.append(
+            Concept(code, " ".join(title.split()) or None, _code(parent, "parent"), _code(target, "maps_to"))
+        )
 
     each_row([path], _PLAIN, reading, take)
     yield from concepts

@@ -49,10 +49,13 @@ def clean(cell: str | None) -> str:
 
 def plain_id(text: str, column: str | None = None) -> str:
     """A data frame writes a column of ids with gaps as floats, which hold only 15 digits. R writes 100000 as 1e+05.
+    A spreadsheet may group the digits in thousands.
 
-    >>> plain_id("12.0"), plain_id("1e+05"), plain_id("12.000000000"), plain_id("007")
-    ('12', '100000', '12', '007')
+    >>> plain_id("12.0"), plain_id("1e+05"), plain_id("12.000000000"), plain_id("007"), plain_id("50,912")
+    ('12', '100000', '12', '007', '50912')
     """
+    if re.fullmatch(r"-?[1-9]\d{0,2}(?!\.000$)([,.\s]\d{3})+", text):
+        return re.sub(r"[,.\s]", "", text)
     if re.fullmatch(r"-?\d(\.\d{1,3})?e\+(0[5-9]|1[0-4])", text):
         return str(int(float(text)))
     if re.fullmatch(r"-?(\d([.,]\d+)?[eE]\+?\d+|\d{16,}\.0)", text):
@@ -67,9 +70,11 @@ def text_id(text: str) -> int:
 
 
 def whole(text: str, column: str) -> int | None:
-    if text and not re.fullmatch(r"[-+]?[0-9]{1,9}(\.0+)?", text):
+    if not text:
+        return None
+    if (value := number(text)) is None or value != int(value) or abs(value) >= 1e9:
         raise BadValue(text, "is not a whole number", column)
-    return int(text.partition(".")[0]) if text else None
+    return int(value)
 
 
 def _as_text(column: pl.Series) -> pl.Series:

@@ -27,6 +27,12 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_\ufeff\u200b-]+", "_", unicodedata.normalize("NFKC", name).casefold()).strip("_")
 
 
+def cell_text(cell: str) -> str:
+    """A cell without its padding, and without the marks that make a spreadsheet keep it as text."""
+    text = cell.strip("\0").strip()
+    return text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
+
+
 @dataclass(frozen=True)
 class Sheet:
     path: Path

@@ -8,6 +8,7 @@ from ehr.readers.answers import PERSONAL, UNANSWERED, is_personal, is_unanswered
 from ehr.readers.numbers import number
 from ehr.readers.reading import Reading
 from ehr.readers.rows import LeftOut
+from ehr.readers.typed import may_name_someone
 from ehr.terminology.drugs import is_flush
 
 NO_VALUE = "results with no value"
@@ -26,7 +27,7 @@ def result_in(text: str) -> tuple[float | None, str | None]:
         raise LeftOut(NO_VALUE)
     if is_unanswered(text):
         raise LeftOut(UNANSWERED)
-    if is_personal(text):
+    if is_personal(text) or may_name_someone(text):
         raise LeftOut(PERSONAL)
     value = number(text)
     return (None, text) if value is None else (float(value), None)

@@ -10,6 +10,7 @@ from ehr.timeline.times import DAY, clock, day_of, last_moment, zone_of
 
 DIED, LENGTH, READMITTED = "died", "length_of_stay_days", "readmitted_30d"
 HORIZON_DAYS = 30
+_TRANSFER_SECONDS = 3600
 STILL_OPEN = "readmitted_30d of stays that ended in the export's last 30 days"
 
 
@@ -18,8 +19,15 @@ class Settled(NamedTuple):
     due: int | None  # the as-of day on which an outcome that is still open will be known
 
 
+def is_transfer(discharge: str, admission: str) -> bool:
+    """Whether a stay starts so soon after another's end that the patient only changed ward or status."""
+    zone = zone_of(discharge) or timedelta()
+    left, admitted = clock(discharge, zone), clock(admission, zone)
+    return bool(left % DAY and admitted % DAY) and 0 <= admitted - left < _TRANSFER_SECONDS
+
+
 def _readmitted(stay: Record, starts: Sequence[str]) -> bool:
-    """`starts` are those of the patient's stays, sorted as texts. A stay that overlaps this one is no readmission."""
+    """`starts` are those of the patient's stays, sorted as texts. An overlap or a transfer is no readmission."""
     zone, discharge = zone_of(stay["end"]) or timedelta(), day_of(stay["end"])
     start, end = clock(stay["start"], zone), clock(stay["end"], zone)
     for place in range(
@@ -27,7 +35,8 @@ def _readmitted(stay: Record, starts: Sequence[str]) -> bool:
     ):
         if (day_of(starts[place]) - discharge).days > HORIZON_DAYS:
             break
-        if (admitted := clock(starts[place], zone)) > start and last_moment(admitted) >= end:
+        admitted = clock(starts[place], zone)
+        if admitted > start and last_moment(admitted) >= end and not is_transfer(stay["end"], starts[place]):
             return True
     return False
 

@@ -12,7 +12,7 @@ from ehr.encounter import Name, Record, in_order, validate
 from ehr.errors import NearcaseError
 from ehr.readers.files import open_text, suffix
 from ehr.readers.reading import Reading
-from ehr.readers.sheets import WORKBOOKS, column_key, sheets
+from ehr.readers.sheets import TABLES, cell_text, column_key, sheets
 from ehr.timeline.groups import Groups
 
 Task = Literal["retrieve", "predict"]
@@ -68,13 +68,20 @@ def about_stored(path: Path, field: str, reading: Reading) -> Iterator[Question]
 
 def _ids(path: Path, column: str, reading: Reading) -> Iterator[tuple[str, str]]:
     """The cells of a table's column of this name, or else the lines of a plain list."""
-    tables = [sheet for sheet in sheets(path, [column]) if column in map(column_key, sheet.header)]
+    found = sheets(path, [column])
+    tables = [sheet for sheet in found if column in map(column_key, sheet.header)]
     for sheet in tables:
         place = list(map(column_key, sheet.header)).index(column)
-        yield from ((row[place].strip(), sheet.place(line)) for line, row in sheet.rows(reading))
+        yield from ((cell_text(row[place]), sheet.place(line)) for line, row in sheet.rows(reading))
     if tables:
         return
-    if suffix(path) in (".parquet", *WORKBOOKS):
-        raise NearcaseError("invalid_input", f"{path}: No column named {column}")
-    with open_text(path) as lines:
-        yield from ((text.strip(), f"{path}, line {line}") for line, text in enumerate(lines, 1) if text.strip())
+    if suffix(path) not in TABLES:
+        with open_text(path) as lines:
+            yield from ((text.strip(), f"{path}, line {line}") for line, text in enumerate(lines, 1) if text.strip())
+        return
+    for sheet in found:  # one column with no header
+        for line, row in sheet.source():
+            cells = list(filter(None, map(cell_text, row)))
+            if len(cells) > 1 or not line:  # line 0 is a Parquet file's header
+                raise NearcaseError("invalid_input", f"{path}: No column named {column}")
+            yield from ((cell, sheet.place(line)) for cell in cells if not cell.startswith(("# ", "sep=")))

@@ -9,6 +9,7 @@ from ehr.readers.answers import NONE_KNOWN, is_personal, is_unanswered, says_non
 from ehr.readers.diagnoses import icd_code, split_codes
 from ehr.readers.fhir.resources import CodeableConcept, Coding, Resource
 from ehr.readers.reading import Reading
+from ehr.readers.typed import is_clinical, may_name_someone
 from ehr.terminology.codes import ICD, normalize, system_of
 from ehr.terminology.drugs import ndc
 from ehr.timeline.facts import ANY_ICD
@@ -106,6 +107,18 @@ def denial(concept: CodeableConcept) -> str | None:
     return None
 
 
+def _text_code(typed: str, field: str, reading: Reading) -> list[str]:
+    """Other users see a code, so a text that may name a person becomes one only if the user's terminology lists it."""
+    text = " ".join(typed.split())
+    code = f"text:{text.lower()}"
+    if code in reading.terminology.added:
+        return [code]
+    if not text or is_personal(text, _LONGEST_NAME) or is_unanswered(text):
+        return []
+    is_safe = not may_name_someone(text) if field == "observations" else is_clinical(text)
+    return [code] if is_safe else []
+
+
 def concept_codes(concept: CodeableConcept, field: str, reading: Reading) -> list[str]:
     """The codes in the most useful system, or the text where there is no coding."""
     preferred = _PREFERRED[field]
@@ -113,9 +126,7 @@ def concept_codes(concept: CodeableConcept, field: str, reading: Reading) -> lis
     coded = {code: coding for code, coding in found if code not in _GROUPS}
     if not coded:
         displays = (it.get("display") for it in concept.get("coding", ()) if not it.get("code"))
-        text = " ".join((concept.get("text") or next(filter(None, displays), "")).split())
-        usable = text and not is_personal(text, _LONGEST_NAME) and not is_unanswered(text)
-        return [f"text:{text.lower()}"] if usable else []
+        return _text_code(concept.get("text") or next(filter(None, displays), ""), field, reading)
     best = min(coded, key=lambda code: ((*preferred, system_of(code)).index(system_of(code)), code not in _VITAL_SIGNS))
     if system_of(best) in _CLASSIFICATIONS:
         same = [code for code in coded if system_of(code) == system_of(best) or coded[code] is coded[best]]

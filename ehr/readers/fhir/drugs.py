@@ -1,10 +1,12 @@
 """Drugs: which one a resource names, and whether the patient only reported taking it."""
 
-from ehr.readers.answers import is_unanswered
+from ehr.encounter import MAX_TEXT
+from ehr.readers.answers import is_personal, is_unanswered
 from ehr.readers.fhir.codings import code_of, denial, in_category, label
 from ehr.readers.fhir.references import Scope
 from ehr.readers.fhir.resources import CodeableConcept, Ingredient, Reference, Resource
 from ehr.readers.reading import Reading
+from ehr.readers.typed import may_name_someone
 from ehr.terminology.drugs import treatment
 from ehr.timeline.facts import Fact
 
@@ -25,6 +27,11 @@ def is_reported(drug: Resource, visit: str | None, scope: Scope) -> bool:
     return bool(standing or by_patient) or in_category(drug, "community", "patientspecified")
 
 
+def _may_be_personal(name: str, reading: Reading) -> bool:
+    """A name with a known ingredient is stored as that ingredient. Any other is stored as its words."""
+    return not reading.terminology.drugs.named(name) and (is_personal(name, MAX_TEXT) or may_name_someone(name))
+
+
 def _named_drug(concept: CodeableConcept, reading: Reading) -> list[str]:
     # MIMIC files an order such as "IV therapy" as a MedicationRequest, though it names no drug.
     codings = [it for it in concept.get("coding", ()) if not it.get("system", "").endswith("medication-poe-iv")]
@@ -32,7 +39,8 @@ def _named_drug(concept: CodeableConcept, reading: Reading) -> list[str]:
     # MIMIC gives a drug's name as a code.
     names = [it.get("code") for it in codings if it.get("system", "").endswith("medication-name")]
     name = next(filter(None, (*names, *coded.values(), concept.get("text"), label(concept))), None)
-    if name and is_unanswered(name):
+    typed = name not in (*names, *coded.values())
+    if name and (is_unanswered(name) or (typed and _may_be_personal(name, reading))):
         name = None
     code = treatment(coded, name, reading.terminology)
     if code in coded:  # its title is the code system's display, never the text that was typed for this patient
@@ -87,8 +95,10 @@ def medication_facts(medication: Resource, scope: Scope, mixed: bool = False) ->
     concept = medication.get("code", {})
     # MIMIC gives a drug's name as an identifier.
     identifiers = medication.get("identifier", ())[:10]
-    if names := [it.get("value", "") for it in identifiers if it.get("system", "").endswith("medication-name")]:
-        concept = {"coding": concept.get("coding", []), "text": names[0]}
+    if names := [it for it in identifiers if it.get("system", "").endswith("medication-name")]:
+        concept = {
+            "coding": [*concept.get("coding", ()), {"system": names[0]["system"], "code": names[0].get("value", "")}]
+        }
     if denial(concept):
         return []
     if (facts := drug_facts(concept, None, scope, mixed)) or mixed:

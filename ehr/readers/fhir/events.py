@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, cast
 
+from ehr.encounter import timestamp
 from ehr.readers.dates import is_placeholder
 from ehr.readers.fhir.codings import concept_codes, denial, has_code, in_category, label
 from ehr.readers.fhir.drugs import drug_facts, is_reported
@@ -23,6 +24,7 @@ _TIMES = (
     "effectiveDateTime", "effectiveInstant", "effectivePeriod", "performedDateTime", "performedPeriod", "authoredOn",
     "dateAsserted", "issued", "recordedDate", "onsetDateTime", "onsetPeriod",
 )  # fmt: skip
+_UNCODED = "with no usable code, and no text that is safe to store"
 _ABATEMENTS = [f"abatement{kind}" for kind in ("DateTime", "Period", "Age", "Range", "String")]
 
 
@@ -68,9 +70,20 @@ def _time(resource: Resource, reading: Reading) -> tuple[str | None, bool]:
     return None, False
 
 
-def _until(text: str | None, element: str) -> str | None:
-    until = read_time(text, element)
-    return None if until and is_placeholder(until) else until
+def _first_dose(request: Resource, ordered: str | None) -> str | None:
+    """When an order takes effect, which may be days after it was written. A bare date of that same day says less."""
+    bounds = (
+        it.get("timing", {}).get("repeat", {}).get("boundsPeriod", {}) for it in request.get("dosageInstruction", ())
+    )
+    periods = [it for it in bounds if "start" in it] or [request.get("dispenseRequest", {}).get("validityPeriod", {})]
+    starts = (_real_time(it.get("start"), "period.start") for it in periods if not is_vague(it.get("start")))
+    start = min(filter(None, starts), key=timestamp, default=None)
+    return ordered if not start or (ordered and ordered.startswith(start)) else start
+
+
+def _real_time(text: str | None, element: str) -> str | None:
+    time = read_time(text, element)
+    return None if time and is_placeholder(time) else time
 
 
 def _condition_role(condition: Resource, placed: bool) -> tuple[Role, str | None]:
@@ -82,7 +95,7 @@ def _condition_role(condition: Resource, placed: bool) -> tuple[Role, str | None
             return "reason", None
     period, status = condition.get("abatementPeriod", {}), condition.get("clinicalStatus", {})
     stated = condition.get("abatementDateTime") or period.get("end") or period.get("start")
-    until = _until(stated, "abatementDateTime")
+    until = _real_time(stated, "abatementDateTime")
     if has_code(status, "active", "recurrence", "relapse"):  # a recurrence may keep the date of its last abatement
         if not in_category(condition, *_PROBLEMS) and not placed:
             return "unfiled", None
@@ -100,7 +113,7 @@ def _results(observation: Resource, reading: Reading) -> Iterator[tuple[str, Any
         if result is observation and "component" in observation and not any(key[:5] == "value" for key in result):
             continue  # a panel, whose values are its components'
         codes = concept_codes(result.get("code", {}), "observations", reading)
-        value, cause = value_of(result, codes[0]) if codes else (None, "results with no usable code")
+        value, cause = value_of(result, codes[0]) if codes else (None, f"results {_UNCODED}")
         if value is None:
             reading.summary.leave_out(cause, name=label(result.get("code", {})) or next(iter(codes), None))
         else:
@@ -121,12 +134,14 @@ def event_facts(resource: Resource, scope: Scope) -> list[Fact]:
         reading.summary.leave_out(cause, not facts, label(concept or {}))
         active = resource.get("status") == "active"
         role = "home" if is_reported(resource, visit, scope) else "active" if active else "event"
+        if kind == "MedicationRequest" and visit and not vague:  # with no visit, the order's time has to find one
+            time = _first_dose(resource, time)
         period = resource.get("effectivePeriod") or resource.get("dispenseRequest", {}).get("validityPeriod", {})
-        until = _until(period.get("end"), "period.end") if role != "event" else None
+        until = _real_time(period.get("end"), "period.end") if role != "event" else None
     else:
         field: Field = "diagnoses" if kind == "Condition" else "procedures"
         facts = [Fact(field, code) for code in concept_codes(resource.get("code", {}), field, reading)]
-        reading.summary.leave_out(f"{kind} resources with no usable code", not facts)
+        reading.summary.leave_out(f"{kind} resources {_UNCODED}", not facts, label(resource.get("code", {})))
         if kind == "Condition":
             role, until = _condition_role(resource, placed=bool(visit or time))
             # One that says nothing of its standing belongs to its visit. A query may lack that visit: see bundle.py.

@@ -106,6 +106,18 @@ class Dispensing(TypedDict, total=False):
     validityPeriod: Period
 
 
+class Repeat(TypedDict, total=False):
+    boundsPeriod: Period
+
+
+class Timing(TypedDict, total=False):
+    repeat: Repeat
+
+
+class Dosage(TypedDict, total=False):
+    timing: Timing
+
+
 class Ingredient(TypedDict, total=False):
     itemCodeableConcept: CodeableConcept
     itemReference: Reference
@@ -179,6 +191,7 @@ class Resource(Result, _Class, total=False):
     reportedReference: Reference
     informationSource: Reference
     dispenseRequest: Dispensing
+    dosageInstruction: Annotated[list[Dosage], Field(fail_fast=True)]
     # Observation
     effectiveDateTime: Text
     effectiveInstant: Text

@@ -7,6 +7,7 @@ from ehr.readers.answers import PERSONAL, UNANSWERED, asks_for_identity, is_pers
 from ehr.readers.fhir.codings import code_of, label
 from ehr.readers.fhir.resources import CodeableConcept, Quantity, Result
 from ehr.readers.numbers import number
+from ehr.readers.typed import may_name_someone
 from ehr.timeline.facts import quantity
 
 _NO_VALUE = "results with no usable value"
@@ -30,7 +31,7 @@ def _typed(text: str, question: str) -> tuple[Any, str]:
         return None, UNANSWERED if text else _NO_VALUE
     if text.lower() in _TRUTH:
         return _TRUTH[text.lower()], ""
-    if is_personal(text) or asks_for_identity(question):
+    if is_personal(text) or asks_for_identity(question) or may_name_someone(text):
         return None, PERSONAL
     return number(text) if re.fullmatch(r"-?\d{1,15}(\.\d+)?", text) else text, ""
 
@@ -43,7 +44,7 @@ def _answer(answer: CodeableConcept, question: str) -> tuple[Any, str]:
     if not coded:
         return _typed(label(answer) or "", question)
     words = label({"coding": list(coded.values())})
-    if words is None and not is_personal(text := answer.get("text", "").strip()):
+    if words is None and not (is_personal(text := answer.get("text", "").strip()) or may_name_someone(text)):
         words = text
     if coded.keys() & _UNANSWERED or is_unanswered(words or next(iter(coded)).partition(":")[2]):
         return None, UNANSWERED

@@ -63,6 +63,8 @@ def _identifier(text: str, column: Column, style: Style) -> str:
         raise BadValue(text, "is an id that a spreadsheet has rounded: export it again, with the column as text")
     if text.startswith("?"):
         raise BadValue(text, "is no id")
+    if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", text):  # a spreadsheet has formatted it as a number
+        text = text.replace(",", "")
     return (text.partition(".")[0] if style.kinds == {"float"} else text).zfill(column.pad)
 
 

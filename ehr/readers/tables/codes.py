@@ -25,6 +25,10 @@ class LeftOut(str):
 
 
 def _diagnosis(text: str, system: str) -> str:
+    if system != ANY_ICD and not re.search(r"\d", text):  # such as the title that follows a code
+        return LeftOut("words among ICD codes")
+    if re.fullmatch(r"[\d.]+[eE]\+\d*", text):
+        raise BadValue(text, "is a code that a spreadsheet has made a number: export it again, with the column as text")
     if code := icd_code(text, system):
         return code
     if system == ANY_ICD:

@@ -134,14 +134,15 @@ def bind(sheet: Sheet, layout: Layout, mapping: Mapping, reading: Reading, *, ma
         ("columns", unused),
         ("columns that could identify someone, unless a mapping lists them", private),
     ):
-        names = [sheet.header[place] for place in sorted(places) if sheet.header[place]]
-        reading.summary.leave_out(f"{cause} ({shorten(', '.join(names), 200)})", len(names))
+        headers = [sheet.header[place] for place in sorted(places) if sheet.header[place]]
+        reading.summary.leave_out(f"{cause} ({shorten(', '.join(headers), 200)})", len(headers))
     used = [it for it in used if it[0] not in private]
     _, units = units_row(sheet, id_places) or (0, None)
+    names = {column_key(name): name for name in layout.columns}  # the mapping's spelling holds for every export
     bound = []
     for (place, column, _), style in zip(used, styles([it for _, _, it in used], sheet, mapping), strict=True):
         role: str = "observation" if column.role == "category" else column.role
-        name, unit = _named(sheet.header[place], column, reading)
+        name, unit = _named(names[keys[place]], column, reading)
         if units and role == "observation" and not unit:
             unit = normal_unit(units[place].strip(" -"))
         bound.append(

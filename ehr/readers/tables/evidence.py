@@ -10,7 +10,7 @@ from typing import NamedTuple
 from ehr.readers.answers import asks_for_identity, is_personal, is_unanswered
 from ehr.readers.dates import order_shown
 from ehr.readers.numbers import marks_shown
-from ehr.readers.sheets import Sheet
+from ehr.readers.sheets import Sheet, cell_text
 from ehr.readers.tables.mapping import TIMES, Column, Mapping
 from ehr.terminology.grades import grade
 
@@ -32,11 +32,10 @@ def holds_dates(column: Column) -> bool:
 
 
 def bare(cell: str, column: Column) -> str:
-    """A cell without its padding, and without the marks that make a spreadsheet keep it as text."""
+    """A cell's text. Unless it is an id, its Unicode is normalised too."""
     if column.role not in IDS and not cell.isascii():
         cell = unicodedata.normalize("NFC" if column.role == "tag" else "NFKC", cell).replace("\xa0", " ")
-    text = cell.strip("\0").strip()
-    return text[2:-1] if text.startswith('="') and text.endswith('"') else text.removeprefix("'")
+    return cell_text(cell)
 
 
 def missing_markers(column: Column, mapping: Mapping) -> set[str]:

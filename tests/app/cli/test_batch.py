@@ -78,7 +78,8 @@ def test_stored_ids_come_as_a_list_or_as_a_column_and_everyone_shown_is_audited(
     ids = [record["encounter_id"] for record in records[:6]]
     Path("list.txt").write_text("\ufeff" + " \r\n\r\n".join(ids))
     Path("table.csv").write_text("Bed;Encounter ID\n" + "".join(f"{n};{own}\n" for n, own in enumerate(ids)))
-    for name in ("list.txt", "table.csv"):
+    Path("column.csv").write_text("sep=,\n" + "".join(f'"{own}",\n' for own in ids))
+    for name in ("list.txt", "table.csv", "column.csv"):
         nearcase("retrieve", "--stored", name, "-o", "a.jsonl")
         assert [line["encounter_id"] for line in lines("a.jsonl")] == ids
     last = lines("a.jsonl")[-1]

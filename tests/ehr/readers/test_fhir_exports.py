@@ -6,7 +6,7 @@ import pytest
 
 from ehr.errors import NearcaseError
 from ehr.readers.fhir.bundle import bundle_history, bundle_units
-from ehr.terminology.trees import Terminology
+from ehr.terminology.trees import Concept, Terminology
 from tests.support.fhir import ICD, LOINC, SNOMED, bundle, bundle_query, coded, resource
 
 EPIC = "urn:oid:1.2.840.114350.1.72.1.7.7.10.696784.13260"
@@ -333,3 +333,56 @@ def test_mimic_on_fhir_matches_mimic(convert, shared):
     found = stays("fhir-ndjson", "MimicPatient", "MimicEncounter", "MimicCondition")
     assert (len(found), sum(died for _, died in found)) == (275, 15)
     assert found == stays("mimic4", "patients", "admissions", "diagnoses_icd")
+
+
+def test_a_typed_text_that_may_name_a_person_is_never_stored(export):
+    def result(name, text, **value):
+        return resource("Observation", name, E, code={"text": text}, **value)
+
+    resources = [
+        encounter(),
+        *(condition(str(n), {"text": it}) for n, it in enumerate(["Sore throat", "bitten by zofia", "Okonkwo"])),
+        resource("Procedure", "p", E, code={"text": "Sutures by Zofia"}),
+        drug("MedicationStatement", medicationCodeableConcept={"text": "Pills from Zofia Okonkwo"}),
+        result("a", "Kreatinin", valueInteger=88),
+        result("b", "Weight per Zofia", valueInteger=70),
+        result("c", "Came with", valueString="Zofia Okonkwo"),
+        result("d", "Lives with", valueCodeableConcept={"text": "ZOFIA OKONKWO"}),
+        result("e", "Smoking", valueString="Never Smoker"),
+    ]
+    converted = export(*resources)
+    [record] = converted.records
+    assert record["diagnoses"] == ["text:sore throat"]
+    assert record["observations"] == {"text:kreatinin": 88, "text:smoking": "Never Smoker"}
+    stored = json.dumps([record, converted.summary.titles, converted.summary.lines()]).lower()
+    assert "zofia" not in stored
+    assert "okonkwo" not in stored
+    assert sum(map(converted.summary.left_out.get, causes(converted))) == 7
+
+
+def test_a_sites_own_text_is_kept_once_its_terminology_lists_it(export):
+    resources = encounter(), condition("c", {"text": "Herzinsuffizienz"})
+    assert "diagnoses" not in export(*resources).records[0]
+    listed = [Concept("text:herzinsuffizienz", maps_to="icd10cm:I50.9")]
+    assert export(*resources, concepts=listed).records[0]["diagnoses"] == ["text:herzinsuffizienz"]
+
+
+@pytest.mark.parametrize(
+    ("elements", "kept"),
+    [
+        ({}, True),
+        ({"dispenseRequest": {"validityPeriod": {"start": "2023-05-05T08:00:00Z"}}}, False),
+        ({"dosageInstruction": [{"timing": {"repeat": {"boundsPeriod": {"start": "2023-05-05"}}}}]}, False),
+        ({"dispenseRequest": {"validityPeriod": {"start": "2023-05-02"}}}, True),
+        ({"authoredOn": "2023-05-03T20:00:00Z", "dispenseRequest": {"validityPeriod": {"start": "2023-05-03"}}}, False),
+    ],
+)
+def test_an_order_counts_from_when_it_takes_effect(export, elements, kept):
+    order = drug("MedicationRequest", **{"authoredOn": "2023-05-02T10:00:00Z"} | elements)
+    assert ("medications" in export(encounter(), order).records[0]) == kept
+
+
+@pytest.mark.parametrize(("start", "readmitted"), [("06T12:01:00Z", False), ("06T19:00:00Z", True), ("06", True)])
+def test_a_stay_that_starts_as_another_ends_is_a_transfer(export, start, readmitted):
+    stays = encounter(), encounter("f", f"2023-05-{start}", "2023-05-09T12:00:00Z")
+    assert export(*stays, as_of="2023-12-01").by_id["e"]["outcomes"]["readmitted_30d"] is readmitted

@@ -186,6 +186,7 @@ def test_the_mimic4_demo_is_the_same_as_tables_and_as_fhir(convert, shared):
         stay = stays[admissions[record["encounter_id"]]]
         assert set(record["diagnoses"]) == set(stay["diagnoses"])
         assert record.get("procedures", []) == sorted(stay.get("procedures", []))
+        assert record["outcomes"].get("readmitted_30d") == stay["outcomes"].get("readmitted_30d")
         assert (record["diagnoses_ranked"], "diagnoses_ranked" in stay) == (False, False)
     furosemides = {code for stay in tables.records for code in stay.get("medications", ()) if "furosemide" in code}
     assert furosemides == {"drug:furosemide"}

@@ -293,3 +293,14 @@ def test_a_table_that_nearly_fits_is_not_passed_over(convert, write, tmp_path):
     )
     with pytest.raises(NearcaseError, match=r"b\.csv, line 1: No column named"):
         convert(tmp_path / "x", mapping=write("m.toml", mapping))
+
+
+def test_a_mapping_gives_the_same_record_however_a_spreadsheet_has_saved_the_table(convert, write):
+    columns = """id = ["patient_id", "encounter_id"]
+dx = { role = "diagnoses", system = "icd10cm" }
+pain_score = { role = "observation", system = "site" }"""
+    table = write("stays.csv", 'ID,Dx,Pain Score\n"8,222,157",I10 told to Zofia,4\n')
+    converted = convert(table, mapping=write("mapping.toml", f"[columns]\n{columns}"))
+    ids = dict.fromkeys(("patient_id", "encounter_id"), "8222157")
+    assert converted.records == [ids | {"diagnoses": ["icd10cm:I10"], "observations": {"site:pain_score": 4}}]
+    assert converted.summary.left_out["words among ICD codes"] == 3
