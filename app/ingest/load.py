@@ -187,12 +187,13 @@ def load(
             update.draft.titles.update(reading.summary.titles)
             work.stage()
             if base.model_id and update.draft.id and update.draft.rows > service.settings.fold_after:
-                from app.indexing import snapshots  # FAISS and Numba are slow to import, and only this needs them
+                from app.indexing import replicas, snapshots  # FAISS and Numba are slow to import
 
                 # Built before the commit, so that workers find the load indexed and no query waits for it.
                 held.enter_context(snapshots.lock(service))
                 held.callback(snapshots.prune, service)
-                snapshots.build(service, base.model_id, revisions.current(database), update.draft.id)
+                snapshot = replicas.Announcement(base.model_id, revisions.current(database), update.draft.id)
+                held.enter_context(replicas.built_everywhere(service, snapshot))
             with database.writing() as connection:
                 _publish(update, connection, seen, event)
         except BaseException as error:
