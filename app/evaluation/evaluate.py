@@ -9,6 +9,7 @@ from typing_extensions import TypedDict
 
 from app.evaluation.comparison import Compared, Task, verdict
 from app.evaluation.events import has_times
+from app.evaluation.parallel import in_parallel
 from app.evaluation.prediction import PredictionReport, next_encounters, score_prediction
 from app.evaluation.retrieval import RetrievalReport, score_retrieval
 from app.evaluation.split import HoldOut, flat, patients_among, size
@@ -86,22 +87,21 @@ def score(
 ) -> Evaluation:
     """Scores on the `test` patients, whose records are `queries`, with no check of who they are."""
     skipped = dict(model.card["skipped"])
-    retrieval = prediction = None
-    if model.retriever:
-        eligible = list(filter(rule.asks, queries))
-        rows = sample(range(len(eligible)))
-        further = sorted(
-            {row for row, record in enumerate(eligible) if record.get("outcomes") or has_times(record)}.difference(rows)
-        )
-        asked, more = ([eligible[row] for row in own] for own in (rows, sample(further, MORE_FOR_OUTCOMES)))
-        retrieval = score_retrieval(model.retriever, flat(searched), flat(test), asked, more, terminology, progress)
-        if retrieval is None:
-            skipped["retriever"] = "It takes stored patients to search, and test encounters that the model can read."
-    if model.predictor:
-        cases = sample([case for case in next_encounters(test) if rule.asks(case.following)])
-        prediction = score_prediction(model.predictor, searched, cases, terminology, progress)
-        if prediction is None:
-            skipped["predictor"] = "No test patient has a return visit with a diagnosis."
+    cases = sample([case for case in next_encounters(test) if rule.asks(case.following)])
+
+    def prediction_report(progress: Progress) -> PredictionReport | None:
+        return score_prediction(model.predictor, searched, cases, terminology, progress) if model.predictor else None
+
+    with in_parallel(prediction_report, sum(map(len, searched)) if cases else 0, progress) as scored_prediction:
+        retrieval = None
+        if model.retriever:
+            asked, more = _queries(list(filter(rule.asks, queries)))
+            retrieval = score_retrieval(model.retriever, flat(searched), flat(test), asked, more, terminology, progress)
+        prediction = scored_prediction()
+    if model.retriever and retrieval is None:
+        skipped["retriever"] = "It takes stored patients to search, and test encounters that the model can read."
+    if model.predictor and prediction is None:
+        skipped["predictor"] = "No test patient has a return visit with a diagnosis."
 
     tasks = _retrieval_tasks(retrieval, model.retriever.settings.labels) if model.retriever else []
     if model.predictor:
@@ -120,6 +120,14 @@ def score(
         "skipped": skipped,
         "warnings": list(model.card["notices"]),
     }
+
+
+def _queries(eligible: Sequence[Record]) -> tuple[list[Record], list[Record]]:
+    """A sample of the encounters, and a further sample of those that have outcomes."""
+    rows = sample(range(len(eligible)))
+    further = {row for row, record in enumerate(eligible) if record.get("outcomes") or has_times(record)}
+    more = sample(sorted(further.difference(rows)), MORE_FOR_OUTCOMES)
+    return [eligible[row] for row in rows], [eligible[row] for row in more]
 
 
 def _retrieval_tasks(report: RetrievalReport | None, labels: str) -> list[Task]:

@@ -9,6 +9,7 @@ from app.evaluation.cohorts import Treatments, score_outcomes, score_treatments
 from app.evaluation.comparison import Compared, Scores, compare
 from app.evaluation.events import EventReport, SourcedRecord, has_times, score_events
 from app.evaluation.groups import Forecast, Group, Grouping, by_group
+from app.evaluation.parallel import in_parallel
 from app.indexing.encoding import decode
 from app.query.cohort import SMALL
 from app.query.rank import Ranking, index_of, rank
@@ -73,31 +74,36 @@ def score_retrieval(
     stored_patients = len({record["patient_id"] for record in stored})
     # A cohort that is most of a small store would only repeat the overall figure.
     cohort, depth = min(OUTCOME_COHORT, max(SMALL, stored_patients // 5)), min(max(DEPTHS), stored_patients)
-    index, likeness = _index(retriever, stored), Likeness(stored, retriever.features)
-    baseline = TfIdf(stored, terminology, retriever.settings.labels)
-    truth = retrieval_truth(retriever.label_set, stored, asked, terminology)
-    progress(_STAGE, 0.2)
-
-    def scores_of(own: Sequence[Encounter], size: int) -> tuple[list[Ranking], dict[str, Rankings], Scores]:
-        answers = [rank(retriever, index, query, depth, size) for query in retriever.queries(own)]
-        found: dict[str, Rankings] = {
-            "model": [it.ids for it in answers],
-            "tfidf": list(baseline.neighbors(own, depth)),
-        }
-        alike = likeness.scores(own, found)
-        return answers, found, {method: alike[method] | truth.scores(found[method]) for method in found}
-
-    answers, found, scores = scores_of(asked, COHORT)
-    progress(_STAGE, 0.4)
-    brief_scores = scores_of([brief(query, retriever.reader) for query in asked], 0)[2]
-    progress(_STAGE, 0.6)
+    briefs = [brief(query, retriever.reader) for query in asked]
     # Stored procedures carry hindsight, and so would the query's. An outcome is judged without them.
     everyone = [query for query in (*asked, *more) if query.get("outcomes") or has_times(query)]
     early: list[Encounter] = [{**query, "procedures": []} for query in everyone]
-    cohorts = {
-        "model": _large_cohorts([rank(retriever, index, query, 0, cohort) for query in retriever.queries(early)]),
-        "tfidf": list(baseline.neighbors(early, cohort)),
-    }
+
+    def baseline(_: Progress) -> tuple[RetrievalTruth, list[Rankings]]:
+        tfidf = TfIdf(stored, terminology, retriever.settings.labels)
+        found = [list(tfidf.neighbors(own, k)) for own, k in ((asked, depth), (briefs, depth), (early, cohort))]
+        return retrieval_truth(retriever.label_set, stored, asked, terminology), [*found]
+
+    with in_parallel(baseline, len(stored), progress) as baseline_result:
+        index, likeness = _index(retriever, stored), Likeness(stored, retriever.features)
+
+        def ranked(own: Sequence[Encounter], k: int, size: int, done: float) -> list[Ranking]:
+            progress(_STAGE, done)
+            return [rank(retriever, index, query, k, size) for query in retriever.queries(own)]
+
+        answers, brief_answers = ranked(asked, depth, COHORT, 0.3), ranked(briefs, depth, 0, 0.5)
+        own_cohorts = _large_cohorts(ranked(early, 0, cohort, 0.6))
+        truth, (tfidf_full, tfidf_brief, tfidf_cohorts) = baseline_result()
+
+    def scores_of(own: Sequence[Encounter], found: dict[str, Rankings]) -> Scores:
+        alike = likeness.scores(own, found)
+        return {method: alike[method] | truth.scores(found[method]) for method in found}
+
+    progress(_STAGE, 0.8)
+    found = {"model": [answer.ids for answer in answers], "tfidf": tfidf_full}
+    scores = scores_of(asked, found)
+    brief_scores = scores_of(briefs, {"model": [answer.ids for answer in brief_answers], "tfidf": tfidf_brief})
+    cohorts = {"model": own_cohorts, "tfidf": tfidf_cohorts}
     patients, depths = [query["patient_id"] for query in asked], [k for k in DEPTHS if k <= depth]
     grouping = Grouping(stored, tested)
     members, everyones_groups = grouping.members(asked), grouping.members(everyone)

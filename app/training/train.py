@@ -1,29 +1,30 @@
 """Training a model on a set of records, and scoring it on the patients that it held out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import date
-from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import orjson
+from torch import Tensor
 
 from app.evaluation.evaluate import Evaluation, score
 from app.evaluation.events import followed_among, has_times
+from app.evaluation.parallel import in_parallel
 from app.evaluation.split import HoldOut, fingerprints, flat, size, split
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
 from ehr.terminology.trees import Terminology
 from model.file import Model, named
+from model.prediction.predictor import Predictor
 from model.prediction.settings import PredictorSettings
 from model.prediction.training import train_predictor
 from model.retrieval.outcomes import Times
 from model.retrieval.retriever import RetrieverSettings
 from model.retrieval.training import train_retriever
 from model.training import Progress, silent
-
-T = TypeVar("T")
 
 
 def train(
@@ -45,19 +46,26 @@ def train(
     learning, checking = flat(parts.train), flat(parts.validation)
     skipped: dict[str, str] = {}
 
-    def attempt(name: str, trainer: Callable[..., T], own: object) -> T | None:
+    @contextmanager
+    def unless_impossible(name: str) -> Iterator[None]:
         try:
-            return trainer(learning, checking, terminology, own, progress, device)
+            yield
         except NearcaseError as error:
             if error.code != "cannot_train":
                 raise
             skipped[name] = error.detail
-            return None
 
-    retriever = attempt(
-        "retriever", partial(train_retriever, times_of=times_among(learning + checking, terminology)), settings
-    )
-    predictor = attempt("predictor", train_predictor, PredictorSettings(seed=settings.seed))
+    def predictor_state(progress: Progress) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        own = PredictorSettings(seed=settings.seed)
+        return train_predictor(learning, checking, terminology, own, progress, device).state()
+
+    retriever = predictor = None
+    with in_parallel(predictor_state, len(records) if device == "cpu" else 0, progress) as trained_predictor:
+        with unless_impossible("retriever"):
+            times_of = times_among(learning + checking, terminology)
+            retriever = train_retriever(learning, checking, terminology, settings, progress, device, times_of=times_of)
+        with unless_impossible("predictor"):
+            predictor = Predictor.from_state(*trained_predictor())
     if retriever is None and predictor is None:
         causes = f"Retrieval: {skipped['retriever']} Prediction: {skipped['predictor']}"
         raise NearcaseError("cannot_train", f"Nothing could be trained. {causes}")

@@ -5,6 +5,7 @@ from datetime import date
 
 import pytest
 
+from app.evaluation import parallel
 from app.evaluation.evaluate import evaluate
 from app.evaluation.split import HoldOut, flat, split
 from app.training.train import train
@@ -48,10 +49,12 @@ def test_the_card_has_the_short_form(model, records):
         assert own["interval"][0] < own["model"] < own["interval"][1] and 0 < own["baseline"] < 1
 
 
-def test_the_same_data_and_seed_give_the_same_id_in_any_order():
+def test_the_same_data_and_seed_give_the_same_id_in_any_order_and_in_one_process_or_several(monkeypatch):
     records = generate(60)
     shuffled = random.Random(0).sample(records, len(records))
-    assert train(records, TERMS, RetrieverSettings()).id == train(shuffled, TERMS, RetrieverSettings()).id
+    alone = train(records, TERMS, RetrieverSettings())
+    monkeypatch.setattr(parallel, "MIN_RECORDS", 0)
+    assert train(shuffled, TERMS, RetrieverSettings()).id == alone.id
 
 
 def test_training_needs_no_network(monkeypatch):
