@@ -4,6 +4,7 @@ python -m benchmarks.trials [NAME...]
 """
 
 import sys
+import traceback
 from contextlib import ExitStack, closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -59,5 +60,13 @@ with ExitStack() as stack:
         "fuzz": lambda: inputs.fuzz(rig(), 1_000),
         "limits": lambda: inputs.limits(rig()),
     }
+    if unknown := set(sys.argv[1:]) - trials.keys():
+        sys.exit(f"No trial is named {', '.join(sorted(unknown))}. Choose from {', '.join(trials)}")
+    failed = []
     for name in sys.argv[1:] or trials:
-        print(f"| `{name}` | {trials[name]()} |", flush=True)
+        try:
+            print(f"| `{name}` | {trials[name]()} |", flush=True)
+        except Exception:  # the other trials take too long to be lost with it
+            traceback.print_exc()
+            failed.append(name)
+    sys.exit(f"Failed: {', '.join(failed)}" if failed else 0)
