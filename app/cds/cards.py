@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 
 from app.cds.markdown import amount, counted, percent, table, text
 from app.query.disclosure import MIN_COUNT
-from app.query.noise import LEFT_OUT
+from app.query.noise import MIN_LEFT_OUT
 from app.query.summary_schemas import (
     Interval,
     Marks,
@@ -25,7 +25,7 @@ from model.prediction.predictor import Prediction
 
 MAX_SUMMARY = 139
 ROWS = 6
-SMALLEST_COHORT = MIN_COUNT + LEFT_OUT
+SMALLEST_COHORT = MIN_COUNT + MIN_LEFT_OUT
 PURPOSE = "Nearcase supports a clinician's judgement. It is not a certified medical device."
 # The warnings that make a card doubtful, with the words that its summary then starts with.
 _DOUBTS = {
@@ -187,7 +187,7 @@ def similar_patients(
         parts.append("Not informative: in testing, similar patients foretold this no better than the overall figure.")
     parts.append(
         "This describes what happened, and is no estimate of a treatment's effect. "
-        f"For privacy, figures are rounded, and leave out {LEFT_OUT} patients at random and treatments of {_FEW}."
+        f"For privacy, figures are rounded, and leave out a few patients at random and treatments of {_FEW}."
     )
     return _card(_headline(cohort, notices, label), parts, notices, model, label)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from app.query import summary_schemas as shape
 from app.query.follow_up import CohortFollowUp, NextEncounters, Risk
-from app.query.noise import LEFT_OUT, Noise
+from app.query.noise import Noise, sample_size
 from app.query.schemas import Cohort, CohortOutcome, FindingCount, Makeup, Share, Spread, Treatment
 from model.survival import Z, wilson
 
@@ -66,7 +66,7 @@ def _part(exact: int, group: _Group, share: float | None = None) -> _Part:
 def _interval(part: _Part, group: _Group) -> shape.Interval:
     if part.patients is None or part.marks:
         return None
-    counted = group.shown - LEFT_OUT  # the sample is smaller than the cohort, so its interval is wider
+    counted = sample_size(group.shown)  # the sample is smaller than the cohort, so its interval is wider
     low, high = wilson(part.patients / group.shown * counted, counted)
     return round(low, 3), round(high, 3)
 
@@ -242,16 +242,16 @@ def _follow_up(follow_up: CohortFollowUp, everyone: _Group, noise: Noise) -> sha
     return {"events": events, "next": _next(follow_up["next"], everyone, noise)}
 
 
-def without_small_counts(cohort: Cohort, noise: Noise) -> shape.SummaryCohort:
-    """`cohort` describes a sample from `noise`, of at least `MIN_COUNT` patients. Counts are scaled to the whole.
+def without_small_counts(sample: Cohort, size: int, noise: Noise) -> shape.SummaryCohort:
+    """`sample` has at least `MIN_COUNT` patients of a cohort of this `size`, to which its counts are scaled.
 
     A rare drug or outcome is left out, since naming it would say that someone in the cohort has it.
     """
-    everyone = _Group(cohort["size"], cohort["size"] + LEFT_OUT)
+    everyone = _Group(sample["size"], size)
     return {
-        "size": everyone.shown,
-        "makeup": _makeup(cohort["makeup"], everyone),
-        "medications": _treatments(cohort["medications"], everyone, noise),
-        "outcomes": [_outcome(row, everyone, noise) for row in cohort["outcomes"] if row["n"] >= MIN_COUNT],
-        "follow_up": _follow_up(cohort["follow_up"], everyone, noise),
+        "size": size,
+        "makeup": _makeup(sample["makeup"], everyone),
+        "medications": _treatments(sample["medications"], everyone, noise),
+        "outcomes": [_outcome(row, everyone, noise) for row in sample["outcomes"] if row["n"] >= MIN_COUNT],
+        "follow_up": _follow_up(sample["follow_up"], everyone, noise),
     }

@@ -9,8 +9,17 @@ from typing import NamedTuple
 
 from app.indexing.serving import ServingState
 
-LEFT_OUT = 5  # patients of each cohort
+MIN_LEFT_OUT = 5  # patients of a cohort
 MAX_OFFSET = 3  # encounters
+
+
+def sample_size(cohort: int) -> int:
+    """A tenth of a cohort is left out of its summary.
+
+    >>> [sample_size(n) for n in (0, 16, 50, 200)]
+    [0, 11, 45, 180]
+    """
+    return max(0, cohort - max(MIN_LEFT_OUT, cohort // 10))
 
 
 class Noise(NamedTuple):
@@ -23,9 +32,9 @@ class Noise(NamedTuple):
         return cls(serving.state.write_id, serving.population.encounters)
 
     def sample(self, rows: list[int]) -> list[int]:
-        """All but `LEFT_OUT` of a cohort's rows. A cohort that differs in any row gets an independent draw."""
+        """The rows that are summarized. A cohort that differs in any row gets an independent draw."""
         rows = sorted(rows)
-        return random.Random(f"{self.secret} {rows}").sample(rows, max(0, len(rows) - LEFT_OUT))
+        return random.Random(f"{self.secret} {rows}").sample(rows, sample_size(len(rows)))
 
     def offset(self, name: str) -> float:
         """What to add to a count among all stored encounters."""

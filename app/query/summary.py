@@ -1,4 +1,4 @@
-"""The two questions for the `summary` scope: about a patient in the request, with no stored record in the answer."""
+"""Answers for the `summary` scope and the cards. They are about a patient in the request, and show no stored record."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -53,22 +53,24 @@ def summarize(
     database: Database, serving: ServingState, query: RetrieveQuery, event: Event, sizes: Sequence[int]
 ) -> Summarized:
     """The cohort has the first of these sizes that comparable patients fill. If they fill none, it is None."""
-    noise = Noise.of(serving)
+    noise, size = Noise.of(serving), 0
 
     def choose(rows: list[int]) -> list[int]:
-        return noise.sample(rows[: next((size for size in sizes if size <= len(rows)), 0)])
+        nonlocal size
+        size = next((it for it in sizes if it <= len(rows)), 0)
+        return noise.sample(rows[:size])
 
     noted = replace(event)  # nobody is shown, so the neighbours stay out of the audit entry
     try:
         answer = retrieve(database, serving, {**query, "k": 1, "cohort": sizes[0]}, noted, choose)
     finally:
         event.model, event.patients = noted.model, noted.patients or event.patients
-    cohort = answer["cohort"]
+    sample = answer["cohort"]
     summarized: Summarized = {
         "model": answer["model"],
         "summary": True,
         "neighbors": (),
-        "cohort": disclosure.without_small_counts(cohort, noise) if cohort and cohort["size"] else None,
+        "cohort": disclosure.without_small_counts(sample, size, noise) if sample and size else None,
         "warnings": [it for it in answer["warnings"] if it["code"] != "small_cohort"],
     }
     if "weights" in answer:

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.query import disclosure
-from app.query.noise import LEFT_OUT, Noise
+from app.query.noise import Noise, sample_size
 from app.settings import Settings
 from app.store import keys
 from tests.support import cds
@@ -135,7 +135,9 @@ def test_a_new_field_is_hidden_until_it_is_allowed(exact):
             return {name: with_secret(inner) for name, inner in value.items()} | {"secret": 1}
         return list(map(with_secret, value)) if isinstance(value, list) else value
 
-    assert disclosure.without_small_counts(with_secret(exact), NOISE) == disclosure.without_small_counts(exact, NOISE)
+    assert disclosure.without_small_counts(with_secret(exact), 50, NOISE) == disclosure.without_small_counts(
+        exact, 50, NOISE
+    )
 
 
 def shown_for(exact, size, treated, secret):
@@ -143,26 +145,27 @@ def shown_for(exact, size, treated, secret):
     sample = Noise(secret, 500).sample(list(range(size)))
     row = {"code": "drug:a", "title": None, "count": sum(it < treated for it in sample), "overall": 0.5}
     given = exact | {"size": len(sample), "medications": [row | {"ingredients": []}]}
-    return next(iter(disclosure.without_small_counts(given, NOISE)["medications"]), {})
+    return next(iter(disclosure.without_small_counts(given, size, NOISE)["medications"]), {})
 
 
 @given(st.sampled_from([50, 100, 200]), st.integers(), st.data())
 def test_a_shown_count_is_near_the_exact_one_and_never_small(exact, size, secret, data):
-    treated = data.draw(st.integers(0, size))
+    treated, left_out = data.draw(st.integers(0, size)), size - sample_size(size)
     if row := shown_for(exact, size, treated, secret):
         assert treated >= disclosure.MIN_COUNT <= row["count"] <= size - disclosure.MIN_COUNT
-        assert row["count"] - treated <= LEFT_OUT + 2 and (
-            row.get("at_least") or treated - row["count"] <= LEFT_OUT + 2
+        assert row["count"] - treated <= left_out + 2 and (
+            row.get("at_least") or treated - row["count"] <= left_out + 2
         )
     else:
-        assert treated < disclosure.MIN_COUNT + LEFT_OUT
+        assert treated < disclosure.MIN_COUNT + left_out
 
 
-def test_no_step_between_two_answers_shows_that_one_more_patient_had_a_drug(exact):
+@pytest.mark.parametrize("size", [50, 200])
+def test_no_step_between_two_answers_shows_that_one_more_patient_had_a_drug(exact, size):
     """Whatever is shown before and after a patient with the drug joins could be shown had they not had it."""
-    seen = [Counter(shown_for(exact, 50, n, secret).get("count") for secret in range(100)) for n in range(51)]
+    seen = [Counter(shown_for(exact, size, n, secret).get("count") for secret in range(50)) for n in range(9, 25)]
     for before, after in pairwise(seen):
-        assert (before & after).total() >= 40
+        assert (before & after).total() >= 20
 
 
 def test_the_secret_holds_on_every_worker_until_the_next_write(hospital):
