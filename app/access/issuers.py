@@ -28,7 +28,8 @@ REFRESH_AFTER = 300.0  # so a key that the issuer has withdrawn stops working
 TRUST_FOR = 3_600.0  # keys that could not be refreshed for this long are not used
 FETCH_GAP = 1.0  # tokens that name unknown keys cannot make Nearcase fetch more often
 CLOCK_SKEW = 60  # by which the issuer's clock may be ahead
-MAX_DOCUMENT = 1 << 20
+
+MAX_DOCUMENT = 1 << 20  # bytes
 
 
 class Metadata(TypedDict):
@@ -128,7 +129,7 @@ class Issuer:
         return self._published
 
     async def metadata(self) -> Metadata:
-        """Waits only if nothing recent is at hand."""
+        """Waits for a fetch only if the cached document is too old to trust."""
         if self._age() > TRUST_FOR:
             await self.refresh()
         elif self._age() > REFRESH_AFTER:
@@ -144,7 +145,7 @@ class Issuer:
         return fitting[0] if len(fitting) == 1 else None
 
     async def fetch_key_of(self, token: str) -> None:
-        """Gets ready for `verify`, which says what is wrong if anything is."""
+        """Fetches the key that `verify` will need. It raises nothing, since `verify` reports any fault."""
         with suppress(NearcaseError):
             header, before = _header(token), self._published
             await self.metadata()

@@ -1,4 +1,4 @@
-"""Everything that one server knows about letting people in: the configuration, its issuers, and their sign-ins."""
+"""Starts and finds people's sign-ins, and holds the provider and the EHRs that can vouch for them."""
 
 from collections.abc import Iterable
 

@@ -43,6 +43,6 @@ def session_secrets(request: Request) -> list[str]:
 
 
 def check_from_page(request: Request) -> None:
-    """Another site can add a header only with leave from CORS, which no route that takes cookies gives."""
+    """Guards against cross-site requests. Another site cannot add this header, since these routes allow no CORS."""
     if PAGE_HEADER not in request.headers or request.headers.get("sec-fetch-site", "same-origin") != "same-origin":
         raise NearcaseError("forbidden", f"A sign-in is good only from Nearcase's own page, which sends {PAGE_HEADER}")

@@ -41,7 +41,7 @@ def _shared(name: str, work: Callable[[], T]) -> asyncio.Task[T]:
     if task is None or task.done():
         begins = max(now, began + PAUSE)
         task = asyncio.create_task(_after(begins - now, work))
-        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())  # nobody may be left to ask
+        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())  # or asyncio logs an unread error
         runs[name] = task, begins
     return task
 

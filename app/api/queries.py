@@ -1,4 +1,4 @@
-"""The two questions."""
+"""The routes /retrieve and /predict."""
 
 from collections.abc import Mapping
 from typing import Annotated

@@ -26,7 +26,7 @@ router = APIRouter(route_class=Guarded, tags=["records"])
 EncounterId = Annotated[Name, Path(examples=[examples.RECORD["encounter_id"]])]
 PatientId = Annotated[Name, Path(examples=[examples.RECORD["patient_id"]])]
 Records = Annotated[list[CheckedRecord], Field(fail_fast=True), at_most(MAX_BATCH, "encounters")]
-# Told apart by hand, so that an error speaks of the one that was meant.
+# The route tells the two apart itself. A union would report the errors of both forms.
 RecordsOrBundle = Annotated[Any, PlainValidator(lambda body: body, json_schema_input_type=Records | Bundle)]
 _RECORDS: TypeAdapter[list[Record]] = TypeAdapter(Records)
 

@@ -37,7 +37,7 @@ def _partial(value: object) -> bool:
 
 
 def sent_with(hook: HookCall, needed: Collection[str]) -> tuple[Sent, list[Notice]]:
-    """The prefetched values that hold data. Half a chart would give a confident card about another sort of patient."""
+    """The prefetched values that hold data. Raises if a needed key is missing, since half a chart would mislead."""
     prefetch = hook.get("prefetch") or {}
     given = [key for key in (*SEARCHES, ALL_OBSERVATIONS) if key in prefetch and not searches.failed(prefetch[key])]
     covered = {*given, *(BY_CATEGORY if ALL_OBSERVATIONS in given else ())}

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import jwt
 
+from app.access.issuers import CLOCK_SKEW
 from app.cds.config import Config
 
-CLOCK_SKEW = 60  # seconds by which the EHR's clock may be ahead
 LONGEST_LIFE = 3_600  # seconds; every token is remembered until it expires
 
 

@@ -19,7 +19,7 @@ HOST, PATIENTS = "127.0.0.1", 2_000
 
 
 def _example(records: list["Record"]) -> "Record":
-    """One with several diagnoses, each often seen with each other, so that it has close neighbours."""
+    """A record whose diagnoses often occur together, so that it has close neighbours."""
 
     def pairs(record: "Record") -> Iterable[tuple[str, str]]:
         return combinations(sorted(record.get("diagnoses", [])[:10]), 2)

@@ -40,7 +40,7 @@ def switch_to(service: "Service", model_id: str, event: "Event") -> None:
     say(f"{model_id} is the active model.")
 
 
-def _keep(service: "Service", model: "Model", activate: bool, event: "Event") -> None:
+def _store(service: "Service", model: "Model", activate: bool, event: "Event") -> None:
     """Storing the model and switching to it are two changes, so each commits with an audit entry of its own."""
     from dataclasses import replace
 
@@ -72,7 +72,7 @@ def train_model(
         model = train(records, terminology, settings, test_after, show, service.settings.device)
     del records
     Console(stderr=True).print(summary(model.card))
-    _keep(service, model, activate, event)
+    _store(service, model, activate, event)
 
 
 @commands.command()
@@ -187,7 +187,7 @@ def import_model(file: Path) -> None:
 
     with audited("models import", file) as (service, event):
         model = from_bytes(file.read_bytes())
-        _keep(service, model, False, event)
+        _store(service, model, False, event)
     print(model.id)
 
 

@@ -13,7 +13,7 @@ from ehr.history import histories
 def missing(
     service: Service, connection: Connection, model_id: str, which: ColumnElement[bool]
 ) -> Iterator[dict[int, bytes]]:
-    """Pages of encodings by row. A row's history never changes, so it can be made from the patient's present rows."""
+    """Yields pages of new encodings, by row. Each row's history is rebuilt from its patient's stored rows."""
     if not (retriever := service.model(model_id).retriever):
         return
     for page in encodings.missing(connection, model_id, which):

@@ -40,7 +40,7 @@ def _check_active(service: Service, expected: str | None) -> None:
 
 
 def start_reindex(service: Service, model_id: str | None, if_active: str | None, event: Event) -> str:
-    """Gives the job's id at once, and works on. The request's entry says `started`, and a second says how it ended."""
+    """Starts the job in the background, and returns its id. Its first audit entry says `started`."""
     _check_active(service, if_active)
     event.model = service.named_or_active(model_id)
     with ExitStack() as starting:

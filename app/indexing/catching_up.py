@@ -12,9 +12,11 @@ CATCHING_UP = "This server is building its index. Try again shortly, or ask anot
 
 
 class TimedFollower(Follower):
+    """A follower that knows how long it has been catching up with the store."""
+
     def __init__(self, service: Service) -> None:
         super().__init__(service)
-        self.started = False  # until the server listens, or has had a first state, a caller waits as long as it takes
+        self.started = False  # The time limits apply only once the server listens or has caught up once.
         self._turn = threading.Lock()
         self._since: float | None = None
 
@@ -26,7 +28,7 @@ class TimedFollower(Follower):
         return self._seconds_behind() > NOT_READY_AFTER
 
     def if_at(self, write_id: int | None) -> ServingState | None:
-        """For a caller who has just read the store's last write, and so need not ask the database again."""
+        """The serving state, if it ends at this write. Unlike `if_current`, this does not ask the database."""
         serving = self._serving
         return serving if serving and serving.state.write_id == write_id else None
 

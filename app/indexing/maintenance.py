@@ -1,4 +1,4 @@
-"""What a worker does between requests: it follows the store, keeps the snapshot recent, and looks after the trail."""
+"""A worker's background threads. One keeps its index up to date, and the other flushes and indexes the audit trail."""
 
 import logging
 import threading
@@ -30,19 +30,19 @@ def maintain_once(follower: Follower) -> None:
         newest = snapshots.newest(service, connection, serving.state.model_id)
     if newest and newest != serving.snapshot:
         follower.reopen()
-        with snapshots.lock(service, wait=False) as held:  # its old files, where the shards have taken over
+        with snapshots.lock(service, wait=False) as held:  # the old snapshot's files are no longer needed
             if held and serving.snapshot and serving.snapshot.place != newest.place:
                 snapshots.discard(serving.snapshot.place)
     elif not newest or newest.revision < serving.state.reindexed or serving.index.changes > service.settings.fold_after:
         background.compact(service)
-    elif len(list(snapshots.root(service).glob("*"))) > 1:  # an announced snapshot has replaced one, or was not needed
+    elif len(list(snapshots.root(service).glob("*"))) > 1:  # left over from an announced switch or load
         with snapshots.lock(service, wait=False) as held:
             if held:
                 snapshots.prune(service)
 
 
 def _attempt(task: str, step: Callable[[], None]) -> float:
-    """Does a step, and gives the seconds until the next."""
+    """Runs a step, and returns the seconds to wait before the next."""
     try:
         step()
     except Exception as error:

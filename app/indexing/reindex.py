@@ -17,7 +17,7 @@ _INTERRUPTED = "The re-index was interrupted. Nothing was lost, and it can be st
 
 
 def reindex(service: Service, model_id: str, progress: Callable[[float], None], event: Event | None = None) -> None:
-    """Afterwards no file of this machine's holds what was erased or replaced before it began."""
+    """Also clears this machine's files of everything that was erased or replaced before it began."""
     database = service.database
     with database.lock(BULK), snapshots.lock(service):
         writing.discard_drafts(database)
@@ -70,7 +70,7 @@ def job(database: Database, model_id: str) -> Iterator[jobs.Job]:
 def run(
     service: Service, model_id: str, show: Callable[[float], None] | None = None, event: Event | None = None
 ) -> None:
-    """The work of a job, whose progress it records twice a second."""
+    """Re-indexes inside a job, and records the job's progress twice a second."""
     noted = time.monotonic()
 
     def progress(share: float) -> None:

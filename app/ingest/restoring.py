@@ -19,7 +19,7 @@ from app.store.audit_tables import audit as audit_table
 from app.store.later_trail import Entry, Source
 from ehr.errors import NearcaseError
 
-_UNFINISHED = "restore-unfinished"  # this file is in the home while only one of the two databases is
+_UNFINISHED = "restore-unfinished"  # marks a home into which only one of the two databases has been moved
 _BATCH = 1_000
 
 
@@ -80,7 +80,7 @@ def _replay(service: Service, source: Source | None, replayed: Replayed) -> None
 
 
 def catch_up(service: Service, place: str) -> Replayed:
-    """For a store that has been restored already, as by `pg_restore`."""
+    """Applies a later trail to a store that has been restored already, as by `pg_restore`."""
     replayed = Replayed()
     with later_trail.named(place, service.settings.home) as source:
         _replay(service, source, replayed)
@@ -111,7 +111,7 @@ def _from_origin(service: Service, file: Path, replayed: Replayed) -> None:
 
 
 def restore(settings: Settings, file: Path, place: str | None, event: Event) -> Replayed:
-    """All is done in a work folder, so the home never holds a store in which an erased patient is back."""
+    """Works in a temporary folder, so the home never holds a store in which an erased patient is back."""
     records, trail = backup.files_of(settings)
     _check_empty(settings, records, trail)
     with work_folder(records.parent) as work, ExitStack() as stack:

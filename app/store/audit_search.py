@@ -94,7 +94,7 @@ def _item(row: Row[*tuple[Any, ...]]) -> AuditItem:
 
 
 def parts_in(item: AuditItem) -> dict[str | None, Part]:
-    """Each patient's part in an entry, where the entry says."""
+    """Whether each patient was a subject, was shown or was in a small cohort. Empty for a /retrieve of 0.1.0."""
     members: dict[Part, list[str] | None] = {
         "subject": item["subjects"],
         "shown": item["shown"],
@@ -122,7 +122,7 @@ def _rows(database: Database, statement: Select[*tuple[Any, ...]]) -> Sequence[R
         return connection.execute(statement).all()
 
 
-def _places(database: Database, wanted: Wanted, before: int) -> Iterator[ColumnElement[bool]]:
+def _id_ranges(database: Database, wanted: Wanted, before: int) -> Iterator[ColumnElement[bool]]:
     """Where to look, newest first: the entries that are not indexed yet, and then those that the index points to."""
     with database.connected() as connection:
         indexed = indexed_until(connection)
@@ -151,10 +151,10 @@ def entries(database: Database, wanted: Wanted, cursor: str | None = None) -> It
     """Every matching entry, read a little at a time."""
     matching = select(audit).where(*_conditions(database, wanted)).order_by(audit.c.id.desc()).limit(_ROWS)
     before = int(cursor) if cursor else (_rows(database, select(func.max(audit.c.id)))[0][0] or 0) + 1
-    for place in _places(database, wanted, before):
+    for id_range in _id_ranges(database, wanted, before):
         more = True
         while more:
-            rows = _rows(database, matching.where(place, audit.c.id < before))
+            rows = _rows(database, matching.where(id_range, audit.c.id < before))
             yield from map(_item, rows)
             before, more = rows[-1].id if rows else before, len(rows) == _ROWS
 

@@ -35,7 +35,7 @@ def drafted_in(write_id: int) -> ColumnElement[bool]:
 
 
 def encoded(connection: Connection, model_id: str, which: ColumnElement[bool]) -> Iterator[Encoded]:
-    """Pages of some rows. Outside a transaction, a row that goes meanwhile may be left out: it has a tombstone."""
+    """Pages of the chosen rows' encodings. A row that is deleted meanwhile may be missing, but has a tombstone."""
     for page in pages(connection, _encoded(model_id).where(which)):
         yield [(row, encoding) for row, encoding in page]
 
@@ -51,7 +51,7 @@ def removed(connection: Connection, after: int, until: int) -> list[int]:
 
 
 def missing(connection: Connection, model_id: str, which: ColumnElement[bool]) -> Iterator[dict[int, str]]:
-    """Pages of those among some rows that this model has not encoded, each with its patient."""
+    """Pages of the chosen rows that this model has not encoded, each with its patient's id."""
     wanted = select(encounters.c.row_id, encounters.c.patient_id).where(which, ~_encoding(model_id).exists())
     for page in pages(connection, wanted):
         yield {row.row_id: row.patient_id for row in page}

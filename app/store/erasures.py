@@ -17,7 +17,7 @@ def key(secret: str, kind: Kind, name: str) -> int:
 
 
 def secrets(connection: Connection) -> list[str]:
-    """This store's own comes first."""
+    """The keys of the hash. The first is this store's own, and the others came with exports of other stores."""
     return list(connection.scalars(select(erasure_secrets.c.secret).order_by(erasure_secrets.c.number)))
 
 
@@ -41,7 +41,7 @@ def revisions_of(database: Database, connection: Connection, keys: Collection[in
 
 
 def forget(database: Database, connection: Connection, keys: Collection[int], until: float) -> None:
-    """Forgets those that were erased up to this revision."""
+    """Forgets those of the erasures that were made at or before the revision `until`."""
     if keys:
         old = delete(erasures).where(database.among(erasures.c.key, "keys"), erasures.c.revision <= until)
         connection.execute(old, {"keys": database.listed(list(keys))})

@@ -1,4 +1,4 @@
-"""The 64-bit name of a text. It is stored, so it must never change."""
+"""A 64-bit hash of a text. Its values are stored, so it must never change."""
 
 from xxhash import xxh3_64_intdigest
 

@@ -56,7 +56,8 @@ def _connect(url: URL) -> Connection:
     return create_engine(url, poolclass=NullPool, hide_parameters=True).connect()
 
 
-def _name(entry: Any) -> tuple[float, str | None, str]:
+def _identity(entry: Any) -> tuple[float, str | None, str]:
+    """Ids cannot match entries across two trails, since each numbers its own after they part."""
     return entry["at"], entry["request_id"], entry["outcome"]
 
 
@@ -89,16 +90,16 @@ def new_entries(ours: Connection, source: Source) -> Iterator[Entry]:
             if not (shared := _last_shared(ours, theirs)):
                 raise NearcaseError("no_later_trail", "That audit trail belongs to another store")
             recent = select(audit.c.at, audit.c.request_id, audit.c.outcome).where(audit.c.at >= shared.at - OVERLAP)
-            known = set(map(_name, ours.execute(recent).mappings()))
+            known = set(map(_identity, ours.execute(recent).mappings()))
             later = select(table).where((table.c.id > shared.id) | (table.c.at >= shared.at - OVERLAP))
             rows = theirs.execute(later.order_by(table.c.id), execution_options={"yield_per": 1_000})
             for row in rows.mappings():
-                if _name(row) not in known:
+                if _identity(row) not in known:
                     yield {column.name: row.get(column.name) for column in audit.c if column.name != "id"}
         except (exc.DBAPIError, exc.NoSuchTableError) as error:
             cause = str(getattr(error, "orig", "it has none")).partition("\n")[0]
             raise NearcaseError("no_later_trail", f"That audit trail cannot be read: {cause}") from None
-    yield from (entry for entry in pending if _name(entry) not in known)
+    yield from (entry for entry in pending if _identity(entry) not in known)
 
 
 def during_backup(ours: Connection) -> list[Entry]:

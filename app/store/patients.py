@@ -40,6 +40,8 @@ class Standing(NamedTuple):
 
 
 class Held(NamedTuple):
+    """One row of the table of encounters, as read from the store."""
+
     row_id: int
     write_id: int
     record: Record
@@ -105,7 +107,7 @@ def restate(connection: Connection, changes: Sequence[tuple[int, Standing]]) -> 
 def followed(
     records: Sequence[Record], standings: Sequence[Standing], terminology: Terminology, as_of: int
 ) -> list[Standing]:
-    """The standings of one patient's records, oldest first, with all that depends on the patient's other records."""
+    """Recomputes the position, follow-up and first answers of one patient's records, which are given oldest first."""
     follow_ups = follow_up.follow_ups(records, terminology, [standing.source for standing in standings], as_of or None)
     seen: set[tuple[str, str]] = set()
     found = []

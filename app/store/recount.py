@@ -1,4 +1,4 @@
-"""Works out anew all that depends on the terminology: each row's follow-up, and the statistics."""
+"""Recomputes what depends on the terminology: each row's follow-up, and the statistics."""
 
 from collections import Counter
 
