@@ -81,7 +81,7 @@ def feed(
 
 
 def unrecognised(service: Service, codes: Iterable[str]) -> list[Notice]:
-    """A warning of the ICD and ATC codes that their own trees lack, which are often slips."""
+    """Warns of ICD and ATC codes that are not in their trees, which are often typing errors."""
     terminology = service.current_terminology()
     odd = sorted(code for code in set(codes) if system_of(code) in (*ICD, "atc") and not terminology.known(code))
     detail = "These codes are not in their system's tree. They were stored, and count through their nearest ancestor"

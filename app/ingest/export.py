@@ -13,7 +13,7 @@ from app.store.charts import Kept, StoredCharts
 from app.store.database import Database
 from app.store.patients import Held, Origin
 from ehr.encounter import TIMELINE
-from ehr.readers.carried import encoded
+from ehr.readers.store_export import encoded
 from ehr.timeline.chart import unpack
 from ehr.timeline.facts import Item
 from ehr.timeline.filing import Filing, pages
@@ -83,7 +83,7 @@ def _timelines(database: Database, connection: Connection) -> Iterator[list[tupl
 
 
 def to_meds(service: Service, connection: Connection, folder: Path, note: Callable[[Sequence[str]], None]) -> int:
-    """Gives the number of patients. `note` hears of each page of them before it is written."""
+    """Gives the number of patients. `note` is called with each page of their ids before it is written."""
     from ehr.readers.meds.writer import write_meds
 
     def timelines() -> Iterator[tuple[str, list[Item]]]:

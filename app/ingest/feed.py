@@ -1,4 +1,4 @@
-"""Takes the charts that a filing gives into a write: leaves out what was erased, stages them, and makes records."""
+"""Writes one source's new facts: it leaves out what was erased, stores the charts, and makes their records."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -25,7 +25,7 @@ Patient = tuple[str | None, list[Filed]]
 
 
 def open_filing(update: Update, source: Source, posted: int = 0) -> Filing:
-    """A load into a new source looks nothing up."""
+    """A filing over the source's stored charts. A first load has none, and skips the look-ups."""
     is_new = update.on_load and not charts.any_of(update.connection, source.name)
     earlier = None if is_new else StoredCharts(update.draft.database, update.connection, source)
     return Filing(earlier, posted or update.since, posted)
@@ -149,7 +149,7 @@ class Feed:
                 charts.add(draft.database, connection, kept, names)
 
     def _end_released(self, page: list[Patient], changes: Sequence[Change]) -> None:
-        """0.1.0 may have stored a record of a visit that its facts now give none: it was retracted, or is a part."""
+        """Removes the records that 0.1.0 stored for visits which are now retracted, or are parts of another stay."""
         prefix = self.source.id_prefix
         units = [unit for _, filed in page for chart, _ in filed for unit in chart.units.values()]
         visits = {prefix + item.id for unit in units for item in unit.items if type(item) is Visit}
@@ -159,7 +159,7 @@ class Feed:
             self.update.apply([Change(patient_id, void=visits) for patient_id in sorted(set(owners.values()))])
 
     def _take_over(self, waiting: list[tuple[str, list[tuple[Version, Sequence[str]]]]]) -> None:
-        """Stores the records whose id was another patient's. That patient has given it up, or is this one."""
+        """Retries the records whose id was another patient's, who may since have lost it or been merged."""
         update = self.update
         former = {version.record["encounter_id"]: ids for _, some in waiting for version, ids in some}
         merged: dict[str, set[str]] = {}

@@ -1,4 +1,4 @@
-"""Stores an export of any size: in short transactions that nobody sees, and one commit."""
+"""Stores an export of any size. Its rows are staged in short transactions, and one last commit makes them visible."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -18,9 +18,9 @@ from app.store.revisions import Stale
 from app.store.writing import BULK
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
-from ehr.readers.carried import Carried
 from ehr.readers.reading import Reading
 from ehr.readers.source import Statement
+from ehr.readers.store_export import Carried
 from ehr.timeline.facts import Unit
 from ehr.timeline.filing import Filing
 from ehr.timeline.groups import Groups
@@ -39,6 +39,8 @@ class LoadOptions:
 
 
 class _Load:
+    """Collects what the readers emit, grouped by patient, and then stages it."""
+
     def __init__(self, update: Update, reading: Reading, options: LoadOptions, held: ExitStack) -> None:
         self.update, self.reading, self.options, self.held = update, reading, options, held
         self.before = sources.read(update.connection)
@@ -84,7 +86,7 @@ class _Load:
             self._keep(record, place, source.name, Origin.GIVEN)
 
     def _take_carried(self, carried: Carried) -> None:
-        """What another store's export carries beside a record."""
+        """Takes a line of `nearcase export`, which may hold sources, erasures and facts besides its record."""
         update, known = self.update, self.update.draft.sources
         for source in carried.sources:
             if (own := known.setdefault(source.name, source)).id_prefix != source.id_prefix:
@@ -119,10 +121,10 @@ class _Load:
             yield page
 
     def _all_again(self, source: Source) -> bool:
-        """Whether something that every record of the source depends on has changed."""
+        """Whether all of a source's records must be made again, as after a change of its window."""
         if not (old := self.before.get(source.name)):
             return False
-        slipped = source.coverage.as_of() < old.coverage.as_of()  # its latest date has turned out to be a slip
+        slipped = source.coverage.as_of() < old.coverage.as_of()  # its latest date was a typing error
         remade = (source.window_hours, source.has_deaths) != (old.window_hours, old.has_deaths)
         return slipped or (remade and charts.any_of(self.update.connection, source.name))
 
@@ -159,9 +161,10 @@ def load(
     staged: Callable[[Sequence[str]], None] = lambda patient_ids: None,
     event: audit.Event | None = None,
 ) -> Tally:
-    """Stores all that the readers emit, each after its format, or none of it. `staged` hears of each page of patients.
+    """Stores all of the statements, or none. Each is paired with the name of its format.
 
-    With nothing to read, it applies the as-of day or the window to the source that `options` names.
+    `staged` is called with each page of patient ids. With no statements, this only applies a new as-of day or window
+    to the source that `options` names.
     """
     database, options = service.database, options or LoadOptions()
     with database.lock(BULK), ExitStack() as held:

@@ -1,4 +1,4 @@
-"""Makes the requests that came while a load ran win over it, in the transaction that publishes the load."""
+"""Reapplies the requests that came while a load was running, so that they win over it."""
 
 from sqlalchemy import Connection
 
@@ -24,7 +24,7 @@ def _erased_elsewhere(update: Update) -> set[str]:
 
 
 def _withdraw(update: Update, theirs: list[Kept], load: int | None) -> None:
-    """Where the load has a chart beside a request's, the load's stays, and gets what the request posted."""
+    """Removes each request's chart that the load wrote too. `resolve` then adds the posted facts to the load's."""
     database, connection = update.draft.database, update.connection
     both = charts.having(database, connection, "key", [it.key for it in theirs])
     loaded = {(it.source, it.owner) for it in both if it.write_id == load}
@@ -32,9 +32,9 @@ def _withdraw(update: Update, theirs: list[Kept], load: int | None) -> None:
 
 
 def resolve(load: Update, connection: Connection, before: State, seen: Groups[str]) -> None:
-    """`before` is the state just before the load was published, and `seen` has its patients by their keyed hashes.
+    """Runs in the transaction that publishes the load, as a second write: the load's snapshot may be built already.
 
-    This is a write of its own, since the load's snapshot may have been built already.
+    `before` is the state just before the load was published, and `seen` has its patients by their keyed hashes.
     """
     since = load.since
     if before.revision == since and not load.draft.remembered:

@@ -49,9 +49,10 @@ def refuse_id(place: str) -> None:
 
 
 class Update:
-    """One write. It reads through `connection`, and stages in `transaction`, or in that same connection's.
+    """One write to the store, which `apply` builds up a page of patients at a time.
 
-    What was posted or erased after the revision `since` outranks what this write brings.
+    A request reads and writes in the one transaction of `connection`. A load passes `transaction`, and stages each page
+    in a new one. Whatever was posted or erased after the revision `since` wins over this write.
     """
 
     def __init__(
@@ -64,20 +65,20 @@ class Update:
         self.secrets = erasures.secrets(connection)
         self.has_erasures = erasures.any_stored(connection)
         self.restores = False  # whether it stores what was erased, and forgets the erasure
-        self.refuse: Callable[[str], None] = refuse_id  # hears the place of a record whose id is another patient's
+        self.refuse: Callable[[str], None] = refuse_id  # called with the place of a record whose id is taken
         self.leave_out: LeaveOut = uncounted
-        self.patients: list[str] = []  # those whom a request has touched
+        self.patients: list[str] = []  # the ids of the patients whom a request has touched
         self.on_page: Callable[[Sequence[str]], None] = self.patients.extend
         self.after_load: int | None = None  # the write of the load whose conflicts this one resolves
         self.unchanged = 0
-        self._replacing: dict[int, bool] = {}  # its rows that replace a published one, and whether the record differs
+        self._replacing: dict[int, bool] = {}  # new rows that replace a published one, and whether they differ
         self._as_of: dict[str, int] = {}
 
     def key(self, kind: Kind, name: str) -> int:
         return erasures.key(self.secrets[0], kind, name)
 
     def erased(self, kind: Kind, names: Iterable[str]) -> set[str]:
-        """Those among some ids that this write must leave out."""
+        """Which of these ids were erased, and so must be left out."""
         draft = self.draft
         if not self.has_erasures:
             return set()
@@ -94,7 +95,7 @@ class Update:
         self.has_erasures |= bool(self.draft.remembered)
 
     def as_of(self, source: str) -> int:
-        """Ask only once all that the write brings has been read."""
+        """A source's as-of day. It is cached, so call this only after all of the input has been read."""
         if source not in self._as_of:
             self._as_of[source] = self.draft.sources[source].coverage.as_of() if source in self.draft.sources else 0
         return self._as_of[source]
@@ -105,8 +106,11 @@ class Update:
         return Tally(added, sum(self._replacing.values()), removed, self.unchanged)
 
     def apply(self, changes: Sequence[Change], wait: Callable[[Change, Version], None] | None = None) -> None:
-        """Stages a page of patients, each at most once. `wait` takes a record that was made from facts and whose id is
-        another patient's, since the same load may yet move the encounter away from that patient."""
+        """Stages a page of changes, at most one for each patient.
+
+        A record whose id belongs to another patient is refused. If it was made from facts, it goes to `wait` instead,
+        because a later page of the same load may take the encounter away from that patient.
+        """
         if not changes:
             return
         draft = self.draft
@@ -146,7 +150,7 @@ class Update:
                 change.removed = deleted.union(change.removed)
 
     def _settle(self, versions: Collection[Version], held: list[Held], afresh: bool) -> tuple[list[_Fresh], list[Held]]:
-        """Works out what one patient's records derive from each other. Gives the rows to write, and those to drop."""
+        """Derives one patient's outcomes, follow-up and histories. Returns the rows to write and those to drop."""
         draft, ordered = self.draft, _in_order(versions)
         as_of = [self.as_of(version.standing.source) for version in ordered]
         records, standings, same = [], [], []
@@ -155,7 +159,7 @@ class Update:
             records.append(record)
             standings.append(standing if due == standing.due else standing._replace(due=due))
             is_same_record = row is not None and is_same(row.record, record)
-            # A record that is posted always gets a new row, which a load that is running cannot take away.
+            # A posted record always gets a new row, so that a running load cannot remove it with the old one.
             same.append(row is not None and is_same_record and not afresh and standing.posted <= row.standing.posted)
             if version.place:
                 self.unchanged += row is not None and is_same_record and row.write_id != draft.id
@@ -203,7 +207,7 @@ class Update:
                 self._replacing[number] = earlier.get(old.row_id, False) or not is_same(old.record, record)
 
     def settle_due(self) -> None:
-        """Derives the outcomes whose horizon a source has now reached."""
+        """Derives the outcomes, such as `readmitted_30d`, whose horizon the as-of day has now reached."""
         for source in self.draft.sources:
             for page in pages(patients.due(self.connection, source, self.as_of(source)), patients.PAGE):
                 self.apply([Change(patient_id) for patient_id in page])
@@ -231,7 +235,7 @@ def request(service: Service, write: Callable[[Update], T], event: audit.Event |
 
 
 def _in_order(versions: Collection[Version]) -> list[Version]:
-    """Dated records that were made from facts keep no trace of the order in which they were loaded."""
+    """Oldest first. Ties among records made from facts go by end and id, so the order of the loads does not matter."""
     if len(versions) < 2:
         return list(versions)
     by_id = {version.record["encounter_id"]: version for version in versions}

@@ -1,4 +1,4 @@
-"""Which version of each of a patient's encounters stands, after what a write brings."""
+"""Chooses between the stored version of an encounter and the one that a write brings."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -11,9 +11,11 @@ from ehr.encounter import Record
 
 
 class Version(NamedTuple):
+    """One candidate record for an encounter."""
+
     record: Record
     standing: Standing
-    place: str = ""  # where this write read it, if it did
+    place: str = ""  # its file and line, or empty if this write did not read it
     row: Held | None = None  # the stored version of the same encounter
 
 
@@ -28,11 +30,13 @@ class Made(NamedTuple):
 
 @dataclass
 class Change:
+    """What a write brings for one patient."""
+
     patient_id: str
-    given: Sequence[Version] = ()  # complete statements, in the order in which they came
+    given: Sequence[Version] = ()  # records that were sent as JSON, in the order in which they came
     made: Made | None = None
-    removed: Collection[str] | None = ()  # None: all
-    void: Collection[str] = ()  # visits that facts show to be retracted, or parts of others. They end released rows.
+    removed: Collection[str] | None = ()  # encounter ids, or None to remove the whole patient
+    void: Collection[str] = ()  # retracted or merged visits, whose records from 0.1.0 are removed
     afresh: bool = False  # whether to write every row anew
 
 
@@ -53,7 +57,7 @@ def _stated(record: Record) -> Record:
 
 
 def _with_given(record: Record, outcomes: Mapping[str, object]) -> Record:
-    """The record with these outcomes as the user's own."""
+    """The record with these outcomes marked as the user's, so that they are no longer derived."""
     derived = [name for name in record.get("derived", ()) if name not in outcomes]
     fields = {name: value for name, value in record.items() if name != "derived"}
     fields["outcomes"] = {**record.get("outcomes", {}), **outcomes}
@@ -68,7 +72,7 @@ def _as_corrected(record: Record, stored: Record) -> Record:
 
 
 def _from_facts(record: Record, source: str, place: str, old: Version | None) -> Version:
-    """The outcomes that a user gave for this encounter outlive the record in which they came."""
+    """A record made from facts. It keeps any outcomes that a user gave in the record that it replaces."""
     kept = old and old.standing.kept_outcomes
     if old and old.standing.origin == Origin.GIVEN:
         kept = json_or_none(_given_outcomes(old.record))
@@ -116,9 +120,10 @@ def _precedence(row: Held, since: int, load: int | None) -> tuple[int, bool]:
 
 
 def versions_after(change: Change, held: Sequence[Held], since: int, load: int | None = None) -> dict[str, Version]:
-    """By encounter id: the stored ones in their order, and then the new ones. What was posted after `since` stays.
+    """The patient's records after the change, by encounter id. The stored ones come first, in their order.
 
-    The write `load` may have left a row beside that of a request which came while it ran.
+    A record that was posted after the revision `since` is kept. If a request came while the write `load` was running,
+    an encounter may have a row from each, and one of them is chosen.
     """
     versions: dict[str, Version] = {}
     for row in held:

@@ -8,7 +8,7 @@ from app.store import audit, revisions
 from app.store.database import Database
 from app.store.hashing import stable_key
 from app.store.recount import recount
-from app.store.tables import concepts, state
+from app.store.tables import concepts
 from ehr.terminology.trees import Concept, Terminology
 
 
@@ -35,15 +35,3 @@ def add(database: Database, added: Iterable[Concept], event: audit.Event | None 
         if event:
             audit.commit_with(connection, event)
     return len(rows)
-
-
-def finish_upgrade(database: Database) -> None:
-    """Works out what a store of an earlier format lacks. A migration cannot, since it needs the terminology."""
-    with database.connected() as connection:
-        if not connection.scalar(select(state.c.recount)):
-            return
-    with database.lock("migrate"), database.writing() as connection:
-        now = revisions.locked(connection)
-        if connection.scalar(select(state.c.recount)):
-            recount(database, connection, read(connection), now.revision + 1, upgrade=True)
-            revisions.advance(connection, now, recount=False)

@@ -1,4 +1,4 @@
-"""Writes rows and charts: staged out of sight in any number of transactions, then published by one."""
+"""Writes rows and charts. They stay invisible while they are staged, until one transaction publishes them all."""
 
 from array import array
 from collections import Counter
@@ -108,7 +108,7 @@ def stage(connection: Connection, draft: Draft, rows: Sequence[NewRow], replaced
 
 
 def publish(connection: Connection, draft: Draft, touched: Sequence[int] = ()) -> None:
-    """`touched` has the keyed hashes of the patients of a request, which a running load must look at again."""
+    """Makes the draft visible. `touched` has a request's patients as keyed hashes, for any load that is running."""
     database, now = draft.database, revisions.locked(connection)
     if (now.model_id, now.terminology) != (draft.base.model_id, draft.base.terminology):
         raise Stale
@@ -133,7 +133,7 @@ def publish(connection: Connection, draft: Draft, touched: Sequence[int] = ()) -
 
 
 def _refuse_rivals(connection: Connection, draft: Draft, write_id: int) -> None:
-    """Others have written since the draft began, and may have given one of its ids to another patient."""
+    """Fails if a write since the draft began has given one of its encounter ids to another patient."""
     mine = encounters.alias()
     owner = select(mine.c.patient_id).where(mine.c.encounter_id == encounters.c.encounter_id)
     owner = owner.where(mine.c.write_id + 0 == write_id)  # + 0: look it up by its id, not among the whole write

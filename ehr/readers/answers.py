@@ -5,6 +5,7 @@ import re
 from ehr.timeline.facts import LONGEST_ANSWER
 
 UNANSWERED = "answers that say the value is unknown, withheld or not measured"
+NOTHING_KNOWN = "entries that say there are no known problems, drugs or procedures"
 PERSONAL = "text results that are notes, or could identify someone"
 
 # The short words are the codes of HL7's null flavours, which REDCap uses too.

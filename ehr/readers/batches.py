@@ -76,7 +76,7 @@ def _blocks(path: Path, quoted: bool) -> Iterator[bytes]:
 
 
 def _last_lines(block: bytes, delimiter: bytes, width: int, quoted: bool) -> NDArray[np.int64] | None:
-    """The line on which each row ends, if all have `width` cells. Polars pads short rows and cuts long ones."""
+    """The line on which each row ends, or None unless all have `width` cells. Polars would pad or cut the others."""
     marks = delimiter + (b'"\n' if quoted else b"\n")
     outline = block.translate(None, bytes(set(range(256)) - set(marks))) + (b"" if block.endswith(b"\n") else b"\n")
     unquoted = _QUOTED.sub(b"", outline.replace(b'""', b"")) if b'"' in outline else outline

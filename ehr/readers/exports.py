@@ -1,4 +1,4 @@
-"""An export whose tables have fixed names and columns, as MIMIC's, OMOP's and Athena's have."""
+"""Finds and reads the tables of an export with fixed names and columns, such as MIMIC, OMOP or Athena."""
 
 import re
 from collections.abc import Callable, Iterable

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
-from ehr.readers.carried import Carried
 from ehr.readers.exports import Tables, find_tables
 from ehr.readers.fhir.reader import read_fhir
 from ehr.readers.files import head, suffix
 from ehr.readers.jsonl import read_jsonl
 from ehr.readers.reading import Reading, ReadOptions
 from ehr.readers.sheets import TABLES, column_key, sheets
+from ehr.readers.store_export import Carried
 from ehr.readers.tables.reader import read_tables
 from ehr.timeline.facts import Unit
 from ehr.timeline.rows import Table

@@ -8,11 +8,11 @@ from typing import Any
 
 from ehr.encounter import TIMELINE, Record, parse_json, to_record
 from ehr.errors import NearcaseError
-from ehr.readers.carried import Carried, carried
 from ehr.readers.dates import iso_date, order_shown
 from ehr.readers.documents import documents
 from ehr.readers.files import open_text
 from ehr.readers.reading import BadValue, Reading
+from ehr.readers.store_export import Carried, carried
 
 _DATES = ("start", "end", "death", "followed_until")
 _DATE = re.compile(rf'"(?:{"|".join(_DATES)})"\s*:\s*"\s*([^"]*)"', re.IGNORECASE)
@@ -25,7 +25,7 @@ def _date_order(path: Path) -> str | None:
 
 
 def _respelt(fields: dict[str, Any], date_order: Callable[[], str | None]) -> dict[str, Any]:
-    """Mends what a trip through a spreadsheet or a data frame does to a record, where nothing was lost."""
+    """Undoes the harmless changes that a spreadsheet or data frame makes, such as an id saved as a number."""
     mended = {name.strip().lower(): value for name, value in fields.items() if value != ""}
     if len(mended) < sum(value != "" for value in fields.values()):
         raise NearcaseError("invalid_input", "A field is given twice")

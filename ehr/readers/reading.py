@@ -87,7 +87,7 @@ class Summary:
 
 
 class BadValue(NearcaseError):
-    """A fault in a file's value. The message shows the value, and the summary counts by `cause`, which does not."""
+    """A bad value in a file. The message quotes it. The summary counts by `cause`, so it holds no patient data."""
 
     def __init__(self, value: object, cause: str, field: str | None = None) -> None:
         super().__init__("invalid_input", f"{str(value)[:60]!r} {cause}", field)

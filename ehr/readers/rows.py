@@ -92,11 +92,11 @@ def _answer(function: Callable[..., Any], cells: Sequence[str | None]) -> Any:
         return function(*map(clean, cells))
     except (NearcaseError, LeftOut) as error:
         error.__context__ = None
-        return error.with_traceback(None)  # which would keep the whole batch in memory
+        return error.with_traceback(None)  # a traceback would keep the whole batch in memory
 
 
 class Learnt(NamedTuple):
-    """What the earlier batches have shown."""
+    """What a table's earlier batches have shown: the order of its dates, and the cached results of `derive`."""
 
     date_orders: set[str]
     answers: dict[tuple[str, ...], Answers]

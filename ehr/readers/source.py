@@ -1,4 +1,4 @@
-"""The way in: what some paths state, and the records that this makes."""
+"""The readers' entry point: `statements` gives the facts in some files, and `read` makes records of them."""
 
 import math
 import re
@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ehr.encounter import Record
 from ehr.errors import NearcaseError
-from ehr.readers.carried import Carried
 from ehr.readers.formats import FORMATS, Statement, readers
 from ehr.readers.reading import Reading, ReadOptions, Summary
+from ehr.readers.store_export import Carried
 from ehr.terminology.trees import Terminology
 from ehr.timeline.facts import Unit
 from ehr.timeline.filing import Filing
@@ -29,7 +29,7 @@ def inputs(texts: Iterable[str]) -> list[Path | str]:
 
 
 def shown(path: Path | str) -> str:
-    """A URL may hold a password."""
+    """A path for messages and the audit trail. A URL is shown without its password."""
     if isinstance(path, Path):
         return str(path)
     from ehr.readers.omop import database
@@ -45,7 +45,7 @@ def _databases(urls: Sequence[str], reading: Reading) -> Iterator[tuple[str, Ite
 
 
 def statements(paths: Sequence[Path | str], reading: Reading) -> Iterator[tuple[str, Statement]]:
-    """All that the readers emit, each after its format. A text among the paths is a database's URL."""
+    """Pairs of a format's name and a statement that its reader emits. A `str` among the paths is a database's URL."""
     options = reading.options
     if options.format not in (None, *FORMATS):
         raise NearcaseError("invalid_input", f"Unknown format '{options.format}'. The formats: {', '.join(FORMATS)}.")

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import polars as pl
 
 from ehr.readers.answers import PERSONAL, UNANSWERED, is_personal, is_unanswered
+from ehr.readers.free_text import may_name_someone
 from ehr.readers.numbers import number
 from ehr.readers.reading import Reading
 from ehr.readers.rows import LeftOut
-from ehr.readers.typed import may_name_someone
 from ehr.terminology.drugs import is_flush
 
 NO_VALUE = "results with no value"

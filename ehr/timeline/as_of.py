@@ -9,17 +9,17 @@ from ehr.timeline.times import day_of, is_placeholder
 
 SHIFTED = date.max.toordinal()  # each patient's dates were moved into the future, so they count as fully followed up
 _KEPT = 64
-_PER_OUTLIER = 10  # of so many encounters, one may be a slip
+_PER_OUTLIER = 10  # one in so many encounters may have a mistyped date
 _MOST_OUTLIERS = 3
 _GAP_DAYS = 30
 
 
 @dataclass
 class Coverage:
-    """Keeps the starts of the latest encounters, and not just the last, so that no single date decides.
+    """The starts of a source's latest encounters. Many are kept, so that one mistyped date cannot set the as-of day.
 
-    What it keeps depends on neither the order of the encounters nor their repetition. Each is a day number and a
-    number that tells the encounter from most others of that day.
+    Each is a day number with a short hash of the encounter's id. So the set does not depend on the order in which
+    encounters come, or on how often.
     """
 
     stated: int = 0  # by --as-of

@@ -1,13 +1,13 @@
 """A chart: the current units that one source has filed under one name, and the bytes in which it is stored.
 
-A name here starts with what it names: a patient, a visit or a unit. Most patients have one chart for each source.
-They have more where records were merged, or where facts name only their visit.
+A chart's owner is a name with a prefix: `P` and a patient's id, `V` and a visit's id, or `U` and a unit's key. Most
+patients have one chart for each source. They have more after a merge, or where facts name only their visit.
 """
 
 import math
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -44,7 +44,7 @@ class Chart:
         return not self.units and not (self.rows and len(self.rows.array))
 
     def names(self) -> set[str]:
-        """What other charts may call this one, or a part of it."""
+        """The names by which other charts may refer to this one's patient, visits or units."""
         names = {PATIENT + name for person in self.items(Person) for name in (person.id, *person.aliases) if name}
         if self.owner.startswith(PATIENT):
             names |= {VISIT + name for visit in self.items(Visit) for name in (visit.id, *visit.aliases)}
@@ -76,12 +76,24 @@ def owner_of(unit: Unit) -> str:
 
 
 def later(old: Unit | None, new: Unit) -> Unit:
-    """The unit that stands when `new` arrives after `old`."""
+    """Which of two versions is kept, when `new` arrives after `old`."""
     if old is None or old.version is None:
         return new
     if new.version is None:  # a deletion has no version, and must outrank the version that it deleted
         return new if new.items else new._replace(version=math.nextafter(old.version, math.inf)) if old.items else old
     return old if new.version < old.version else new
+
+
+def drop_restated(chart: Chart, arrivals: Sequence[Unit]) -> None:
+    """Removes the units that a later one replaces under another key. `arrivals` are in the chart already."""
+    turns = {unit.key: turn for turn, unit in enumerate(arrivals)}
+    by_ending: dict[str, list[str]] = {}
+    for key in chart.units if arrivals else ():
+        by_ending.setdefault(key.rpartition("/")[2], []).append(key)
+    for turn, unit in enumerate(arrivals):
+        for key in by_ending[unit.key.rpartition("/")[2]]:
+            if turns.get(key, -1) < turn and key in chart.units and unit.restates and unit.restates(chart.units[key]):
+                del chart.units[key]
 
 
 def _short(item: Item) -> list[Any]:
@@ -110,7 +122,7 @@ def pack(chart: Chart) -> bytes:
         column = np.ascontiguousarray(rows.array[name])
         if name in _STEPPED:
             column = np.diff(column, prepend=column.dtype.type(0))
-        # A column's first bytes stand together, then its second bytes, and so on, because most of them are equal.
+        # Byte shuffle: all the values' first bytes come first, then their second bytes, which compresses far better.
         parts.append((column if name == "number" else column.view(np.uint8).reshape(len(column), -1).T).tobytes())
     return zlib.compress(b"".join(parts), 4)
 

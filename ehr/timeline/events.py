@@ -57,7 +57,7 @@ def _meanings(find: Definitions) -> Callable[[Fact], list[Fact]]:
 def resolved(
     charts: Sequence[Chart], definitions: Definitions, leave_out: LeaveOut
 ) -> Iterator[tuple[Unit, int, Fact]]:
-    """Each fact with a code of its own, after the unit and the place in it that state it."""
+    """Each fact with its references followed, as a triple of its unit, its place in that unit, and the fact."""
     units = [unit for chart in charts for unit in chart.units.values()]
     referring = [item for unit in units for item in unit.items if type(item) is Fact and item.ref]
     own = {name: unit for unit in units for name in unit.aliases} | {u.key: u for u in units} if referring else {}

@@ -17,7 +17,7 @@ A date, or midnight with no zone, is a day whose hour is unknown. Placeholders s
 Whatever is named may arrive in an earlier or a later load.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 ANY_ICD = "icd"  # the system of a code whose source does not say whether it is ICD-9 or ICD-10
@@ -114,6 +114,9 @@ class Unit(NamedTuple):
     # emitted one by one. Give each export its own text, such as its folder. With None, the later unit stands.
     export: str | None = None
     whole: bool = False  # its export holds all of this patient, so whatever earlier exports said of them is dropped
+    # Says whether an earlier unit with another key is replaced too. It is asked about those whose keys end in the
+    # same way after the last `/`, and is not stored.
+    restates: "Callable[[Unit], bool] | None" = None
 
 
 def quantity(value: object, unit: str | None) -> object:

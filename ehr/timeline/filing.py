@@ -1,4 +1,4 @@
-"""Files the units and rows of one source in charts, over those of earlier loads, and finds each chart's patient."""
+"""Merges one source's new units and rows into its stored charts, and finds the patient of each chart."""
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -9,7 +9,7 @@ from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from ehr.timeline.chart import PATIENT, UNIT, VISIT, Chart, later, owner_of, unpack
+from ehr.timeline.chart import PATIENT, UNIT, VISIT, Chart, drop_restated, later, owner_of, unpack
 from ehr.timeline.facts import Person, Unit
 from ehr.timeline.groups import Groups
 from ehr.timeline.rows import ROW, Rows, Table, Terms, by_patient, joined, replaced
@@ -67,7 +67,7 @@ def pages(items: Iterable[T], size: int) -> Iterator[list[T]]:
 
 
 class Filing:
-    """Add all that a load has read, and then take `patients` once.
+    """Call `add` with all that a load has read, and then iterate over `patients` once.
 
     A unit that was posted after revision `since` outranks what is added here. `posted` is the revision of a write
     that comes over HTTP, and 0 for a load.
@@ -111,11 +111,11 @@ class Filing:
         self._arrivals.add(chart.owner, Chart(chart.owner, staying, chart.rows, titles=chart.titles), _size(chart))
 
     def revisit(self, patient_id: str) -> None:
-        """Has `patients` give this stored patient too."""
+        """Makes `patients` include this stored patient, though nothing new has come for them."""
         self._owners.add(PATIENT + patient_id, None)
 
     def _latest(self, versions: Iterable[Unit]) -> Unit:
-        """One key's versions in this load, in their order."""
+        """The unit that is kept of one key's versions in this load, which are given in order."""
         latest: Unit | None = None
         for export, run in groupby(versions, lambda unit: unit.export):
             units = list(run)
@@ -185,6 +185,7 @@ class Filing:
                 chart.units[key] = unit
                 if self.posted:
                     chart.posted[key] = self.posted
+        drop_restated(chart, [it for it in arrivals if isinstance(it, Unit) and it.restates])
         for parts in exports.values():
             chart.rows = replaced(chart.rows, joined(parts))
 

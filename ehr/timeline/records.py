@@ -27,14 +27,14 @@ class Timeline:
     window_hours: float | None  # None is the whole stay
     own: list[list[Event]]  # of each visit
     loose: list[Event]  # of no visit
-    standing: list[Event]  # those of both kinds that may hold at other visits
-    passed: Counter[tuple[str, Field]]  # the facts that reach no record, by why
+    standing: list[Event]  # problems and home drugs, which may hold at other visits
+    passed: Counter[tuple[str, Field]]  # counts of the facts that reach no record, by cause
     leave_out: LeaveOut
-    ready: dict[tuple[int, Field], Any]  # as in `Picked`, besides `own`
+    ready: dict[tuple[int, Field], Any]  # further codes and results that need no more work: see `Picked`
 
 
 def _closes(visit: Visit, visits: Visits, hours: float | None) -> int:
-    """Where the hour of arrival is unknown, the window runs from the end of that day."""
+    """When a visit's window closes. Where the hour of arrival is unknown, it runs from the end of that day."""
     if hours is None or not visit.start:
         return NO_TIME
     start = clock(visit.start, visits.zone)
@@ -42,7 +42,7 @@ def _closes(visit: Visit, visits: Visits, hours: float | None) -> int:
 
 
 def _distinct(standing: Iterable[Event]) -> list[Event]:
-    """A prescription may be renewed every month. Its two earliest visits are enough to say where else it holds."""
+    """Drops repeats, such as a monthly renewal. The two earliest visits show at which others a fact holds."""
     kept: dict[object, list[Event]] = {}
     for event in sorted(standing, key=lambda event: (event.time, event.visit, event.order)):
         repeats = event.field != "observations" and event.time != NO_TIME
@@ -55,7 +55,7 @@ def _distinct(standing: Iterable[Event]) -> list[Event]:
 
 
 def check_size(timeline: Timeline, most: int) -> None:
-    """Each problem and each drug at home is tested at each visit."""
+    """Refuses a patient who would take too long, since each problem and home drug is tested at each visit."""
     if len(timeline.visits.listed) * len(timeline.standing) > most:
         detail = f"A patient's encounters, times their problems and standing drugs, may be at most {most:,}"
         raise NearcaseError("invalid_input", detail)
@@ -209,7 +209,7 @@ def count_passed(timeline: Timeline) -> None:
 
 
 def encounter_at(timeline: Timeline, number: int, used: set[str]) -> dict[str, Any]:
-    """One visit's fields, not yet validated. `used` hears of the codes that hold at it."""
+    """One visit's fields, not yet validated. The standing codes that hold at it are added to `used`."""
     visit = timeline.visits.listed[number]
     holding = list(_holding(timeline, visit, number))
     used.update(event.code for event in holding)

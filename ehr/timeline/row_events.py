@@ -82,8 +82,10 @@ def _run_starts(values: NDArray[np.int64]) -> NDArray[np.int64]:
 def row_events(
     rows: Rows, visits: Visits, closes: Sequence[int], passed: Counter[tuple[str, Field]], *, alone: bool
 ) -> Picked:
-    """The rows that can reach a record: of each term, a visit's first before its window closes, and the first that
-    may hold at other visits. `passed` counts the others. `alone` says that the patient has no facts but these."""
+    """Picks each visit's first row of each term within its window, and the first rows of standing facts.
+
+    The other rows are counted in `passed`. `alone` says that the patient has no facts besides these rows.
+    """
     array, numbers, traits = rows.array, row_visits(rows, visits), traits_of(rows.terms)
     time, term = array["time"].copy(), array["term"].astype(np.intp)
     field, coded, role = traits.field[term], traits.coded[term], traits.role[term]

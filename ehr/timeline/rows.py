@@ -52,7 +52,7 @@ class Table(NamedTuple):
 
 
 class Term(NamedTuple):
-    """All of a row that many rows have in common."""
+    """The values that many rows share, such as a code and its unit. A row stores only its term's number."""
 
     field: Field
     code: str | None
@@ -73,7 +73,7 @@ class Rows(NamedTuple):
 
 
 class Traits(NamedTuple):
-    """What the terms of a list have, as arrays, so that a patient's rows need no loop."""
+    """The properties of a list of terms, as arrays, so that a patient's rows need no Python loop."""
 
     field: NDArray[np.int64]  # a place in FIELDS
     coded: NDArray[np.bool_]
@@ -230,7 +230,7 @@ def replaced(old: Rows | None, new: Rows) -> Rows:
 
 
 def compact(rows: Rows) -> Rows:
-    """The one form of these rows: in a fixed order, with only the terms and visits that they use."""
+    """The canonical form of these rows: in a fixed order, with only the terms and visits that they use."""
     array = rows.array.copy()
     _, firsts, array["term"] = np.unique(traits_of(rows.terms).order[array["term"]], True, True)
     terms = [rows.terms[number] for number in rows.array["term"][firsts].tolist()]

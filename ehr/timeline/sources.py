@@ -75,7 +75,7 @@ class Source:
     def records(
         self, patient_id: str, charts: Sequence[Chart], definitions: Definitions, leave_out: LeaveOut, reject: Reject
     ) -> Iterator[tuple[Record, str]]:
-        """One patient's records, short of their derived outcomes, each with its place."""
+        """One patient's records, without their derived outcomes, each with its place."""
         timeline = timeline_of(charts, definitions, self.window_hours, leave_out)
         if not timeline.visits.listed:
             leave_out("patients with no encounter", 1)

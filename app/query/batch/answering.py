@@ -21,6 +21,7 @@ from app.settings import Settings
 from app.store.audit import Event
 from app.store.revisions import Stale
 from ehr.errors import NearcaseError
+from ehr.timeline.filing import pages
 
 CHUNK = 100
 WORKERS_FROM = 20  # chunks; fewer are answered sooner than workers start
@@ -102,8 +103,7 @@ def answers(
 
     Each chunk's event is a copy of `entry`.
     """
-    remaining = iter(questions)
-    chunks: Iterator[list[Question]] = iter(lambda: list(islice(remaining, CHUNK)), [])
+    chunks = pages(questions, CHUNK)
     if workers is None:
         first = list(islice(chunks, WORKERS_FROM))
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

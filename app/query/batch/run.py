@@ -49,7 +49,7 @@ def run(
     reject: Callable[[NearcaseError, str], None],
     progress: Callable[[int], None],
 ) -> Totals:
-    """`reject` hears of each query that cannot be answered, with its place, and stops the batch by raising."""
+    """`reject` is called with each query that cannot be answered, and may stop the batch by raising."""
     answered = empty = 0
     warnings: Counter[str] = Counter()
     last_refusal = ""

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from functools import lru_cache
 from itertools import pairwise
 
-from ehr.readers.answers import NONE_KNOWN, is_personal, is_unanswered, says_none
+from ehr.readers.answers import NONE_KNOWN, NOTHING_KNOWN, is_personal, is_unanswered, says_none
 from ehr.readers.diagnoses import icd_code, split_codes
 from ehr.readers.fhir.resources import CodeableConcept, Coding, Resource
+from ehr.readers.free_text import is_clinical, may_name_someone
 from ehr.readers.reading import Reading
-from ehr.readers.typed import is_clinical, may_name_someone
 from ehr.terminology.codes import ICD, normalize, system_of
 from ehr.terminology.drugs import ndc
 from ehr.timeline.facts import ANY_ICD
@@ -103,7 +103,7 @@ def denial(concept: CodeableConcept) -> str | None:
     texts = [text for it in plain for text in (it.get("code", ""), it.get("display", ""))]
     texts += [concept.get("text", "")] if len(plain) == len(codings) else []
     if any(code_of(it, "") in NONE_KNOWN for it in plain) or any(map(says_none, texts)):
-        return "entries that say there are no known problems, drugs or procedures"
+        return NOTHING_KNOWN
     return None
 
 

@@ -5,8 +5,8 @@ from ehr.readers.answers import is_personal, is_unanswered
 from ehr.readers.fhir.codings import code_of, denial, in_category, label
 from ehr.readers.fhir.references import Scope
 from ehr.readers.fhir.resources import CodeableConcept, Ingredient, Reference, Resource
+from ehr.readers.free_text import may_name_someone
 from ehr.readers.reading import Reading
-from ehr.readers.typed import may_name_someone
 from ehr.terminology.drugs import treatment
 from ehr.timeline.facts import Fact
 

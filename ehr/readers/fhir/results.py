@@ -6,8 +6,8 @@ from typing import Any
 from ehr.readers.answers import PERSONAL, UNANSWERED, asks_for_identity, is_personal, is_unanswered
 from ehr.readers.fhir.codings import code_of, label
 from ehr.readers.fhir.resources import CodeableConcept, Quantity, Result
+from ehr.readers.free_text import may_name_someone
 from ehr.readers.numbers import number
-from ehr.readers.typed import may_name_someone
 from ehr.timeline.facts import quantity
 
 _NO_VALUE = "results with no usable value"

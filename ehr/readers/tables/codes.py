@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-from ehr.readers.answers import NONE_KNOWN, UNANSWERED, is_unanswered, says_none
+from ehr.readers.answers import NONE_KNOWN, NOTHING_KNOWN, UNANSWERED, is_unanswered, says_none
 from ehr.readers.diagnoses import icd_code, is_ruled_out, split_codes
 from ehr.readers.reading import BadValue
 from ehr.readers.tables.evidence import TRUTH
@@ -17,7 +17,6 @@ from ehr.timeline.facts import ANY_ICD
 _NAMED = re.compile(r"([A-Za-z][A-Za-z0-9_.-]*)\s*:\s*(\S.*)")
 _SEPARATOR = re.compile(r"[|;\n]|(?:,\s*|\s+)(?=[A-Za-z][\w.-]*:\S)")
 _OTHER_REVISION = {"icd9cm": "icd10cm", "icd10cm": "icd9cm"}
-_NONE = "entries that say there are no known problems, drugs or procedures"
 
 
 class LeftOut(str):
@@ -58,11 +57,11 @@ def _code(column: Column, terminology: Terminology, text: str) -> str:
     if named and system in ("", named[1].lower()):
         system, text = named[1].lower(), named[2]
     elif says_none(text) or is_unanswered(text):
-        return LeftOut(_NONE if says_none(text) else UNANSWERED)
+        return LeftOut(NOTHING_KNOWN if says_none(text) else UNANSWERED)
     elif text.casefold() in TRUTH and len(text) > 1:
         raise BadValue(text, "is an answer, and no code: give the column a role such as has_medication, with a `code`")
     if f"{system}:{text}" in NONE_KNOWN:
-        return LeftOut(_NONE)
+        return LeftOut(NOTHING_KNOWN)
     if column.role == "medications":
         return _drug(text, system, terminology)
     if column.role == "diagnoses" and system in ("", ANY_ICD, *ICD):

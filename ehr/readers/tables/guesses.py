@@ -17,7 +17,8 @@ from ehr.terminology.codes import system_of
 from ehr.terminology.trees import Terminology
 
 _MOST_CELLS = 100_000  # the different cells of one column that are tried
-_OUTCOME = re.compile(r"died|dead|death|mortal|surviv|expire|readmi|outcome|event|censor|status|follow|^(time|los)$")
+_OUTCOME = re.compile(r"(^|_)(died|dead($|_)|death|mortal|surviv|expire|readmi|outcome|censor)|^los$|length_of_stay")
+_PERHAPS_OUTCOME = re.compile(r"dead|death|died|event|status|follow|^time$")
 _PLAIN = Mapping()
 _IGNORE = Column(role="ignore")
 _ADVICE = {
@@ -87,7 +88,9 @@ def _guess(role: Role, header: str, cells: list[str], sample: Evidence, sheet: S
         return Guess(_IGNORE, "It seems to hold free text, dates, names or identifiers.")
     if not _reads(Column(role="observation"), cells, sheet, others):
         return Guess(_IGNORE, 'Some cells cannot be read. Numbers may need decimal = "." or "," above [columns].')
-    outcome = _OUTCOME.search(column_key(header))
+    if _OUTCOME.search(column_key(header)):  # as an observation, it would be matched on
+        return Guess(_IGNORE, "It seems to be an outcome. If so, give it the role outcome, event or time_to_event.")
+    outcome = _PERHAPS_OUTCOME.search(column_key(header))
     return Guess(Column(role="observation"), "Is this an outcome, an event or a time_to_event?" if outcome else "")
 
 

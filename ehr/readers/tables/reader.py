@@ -7,17 +7,14 @@ from typing import Any
 from ehr.errors import NearcaseError
 from ehr.readers.reading import Reading
 from ehr.readers.sheets import column_key
-from ehr.readers.tables.columns import FLAGS, Bound, bind, data_rows
+from ehr.readers.tables.columns import Bound, bind, data_rows
 from ehr.readers.tables.layouts import Table, find_tables
 from ehr.readers.tables.mapping import Mapping, load_mapping
+from ehr.readers.tables.parts import VISIT, Parts
 from ehr.readers.tables.rows import Row, parse, person_of, placed_facts, settle_times, stated_fields, visit_of
 from ehr.timeline.facts import Fact, Item, Person, Unit, Visit
 from ehr.timeline.visits import merged_fields
 
-# A later export replaces each of these parts of a row on its own, so one that lacks a part erases nothing.
-_PARTS = {"observation": "observations", "result_name": "observations", "outcome": "outcomes", "tag": "outcomes"}
-_PARTS |= {"event": "outcomes", "time_to_event": "outcomes"} | FLAGS | {name: name for name in FLAGS.values()}
-_OF_VISIT = {"start", "end", "kind", "sequence", "age", "sex", "birth_date", "death", "followed_until"}
 _NO_PERSON = Person()
 
 
@@ -45,12 +42,7 @@ class _Reader:
         flagged = {it.name for it in self.bound if it.role == "event"}
         names = dict.fromkeys(it.name for it in self.bound if it.role in ("event", "time_to_event"))
         self.events = [(name, name in flagged) for name in names]
-        # Each part is known by its first column, so that two tables with different results do not replace each other.
-        self.parts: dict[str, str] = {}
-        for it in self.bound:
-            if part := _PARTS.get(it.role):
-                self.parts.setdefault(part, f"{part}:{column_key(table.sheet.header[it.place])}")
-        self.visit_part = "+".join(sorted(self.roles & _OF_VISIT))
+        self.parts = Parts(self.bound, table.sheet.header)
         keys = [column_key(name) for name in table.sheet.header]
         self.instrument = keys.index("redcap_repeat_instrument") if "redcap_repeat_instrument" in keys else None
         self.owners: dict[int, int] = {}  # from each encounter to its patient, both as hashes to save memory
@@ -109,27 +101,26 @@ class _Reader:
             advice = "give a column the role encounter_id, start or visit, or set number_rows = true"
             raise NearcaseError("invalid_input", f"The patient has an earlier row: to tell them apart, {advice}")
         self._claim(key, patient)
-        parts: dict[str, list[Item]] = {part: [] for part in self.parts}
+        parts = self.parts.empty()
         if "outcomes" in parts:
             parts["outcomes"].append(Visit(key, fields={name: fields.pop(name, None) for name in ("outcomes", "tags")}))
         for fact in placed_facts(row, key):
             parts[fact.field].append(fact)
-        yield Unit(f"{self.visit_part}/{key}", patient, self._visit(row, key, fields) + self._person(row), place)
-        # Only the first unit has a place, so that a row that comes twice is counted once.
-        yield from (Unit(f"{self.parts[part]}/{key}", patient, items) for part, items in parts.items())
+        parts[VISIT] = self._visit(row, key, fields) + self._person(row)
+        for part, items in parts.items():  # only one has a place, so that a row that comes twice is counted once
+            yield self.parts.unit(part, patient, key, items, place if part == VISIT else "")
 
     def _patient(self, row: Row, place: str) -> Iterator[Unit]:
         fields, patient = stated_fields(row), row.fields["patient_id"]
         person = person_of(row, "death" in self.roles)._replace(sex=fields.pop("sex", None), fields=None)
-        parts: dict[str, list[Item]] = {part: [] for part in self.parts}
+        parts = self.parts.empty()
         if "outcomes" in parts:
             parts["outcomes"].append(Person(fields={name: fields.pop(name, None) for name in ("outcomes", "tags")}))
         for fact in placed_facts(row, None, standing=True):
             parts[fact.field].append(fact)
-        named = {self.parts[part]: items for part, items in parts.items()}
-        named[self.visit_part] = [person._replace(fields=fields or None)]
-        for part, items in named.items():
-            yield Unit(f"patient/{part}", patient, items, place, export=self.export)
+        parts[VISIT] = [person._replace(fields=fields or None)]
+        for part, items in parts.items():
+            yield self.parts.unit(part, patient, None, items, place)._replace(export=self.export)
 
     def _long(self, row: Row, key: str | None, place: str) -> Iterator[Unit]:
         patient, fields = row.fields.get("patient_id"), stated_fields(row)
@@ -200,7 +191,7 @@ class _Reader:
         """A cancelled row also takes back what an earlier export said in its place."""
         patient = row.fields.get("patient_id")
         if shape == "encounters":
-            yield from (Unit(f"{part}/{key}", patient, (), place) for part in (self.visit_part, *self.parts.values()))
+            yield from (Unit(f"{part}/{key}", patient, (), place) for part in self.parts.keys.values())
         elif shape == "long" and key is not None:
             empty = [] if patient else [Fact("observations", None, key)]
             yield Unit(f"long:{self.name}/{key}", patient, empty, place, export=self.export)

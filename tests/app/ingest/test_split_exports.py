@@ -66,3 +66,21 @@ def test_one_file_a_night_in_any_order(empty, tmp_path, format, seed):
     assert (stay["diagnoses"], stay["medications"]) == (["icd10cm:J15.9", "icd10cm:E11.9"], ["drug:warfarin"])
     assert stay["outcomes"].items() >= {"length_of_stay_days": 4, "readmitted_30d": False}.items()
     assert (visit["age"], visit["sex"]) == (72, "male")
+
+
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_a_correction_holds_when_its_columns_were_added_to_or_moved(empty, tmp_path):
+    nights = [
+        "patient_id,encounter_id,age,albumin,sodium,outcome:a\np,e,50,2.1,150,1",
+        "patient_id,encounter_id,urea\np,e,9",
+        "patient_id,encounter_id,age,sex,zinc,sodium,albumin,outcome:b,outcome:a\np,e,51,f,80,140,,3,2",
+    ]
+    paths = [tmp_path / f"night{number}.csv" for number in range(3)]
+    for path, text in zip(paths, nights, strict=True):
+        path.write_text(text)
+        reading = Reading(ReadOptions(), Summary(), Terminology())
+        load.load(empty.service, statements([path], reading), reading)
+    [record] = stored = empty.http.get("/patients/p").json()
+    assert record["observations"] == {"local:sodium": 140, "local:urea": 9, "local:zinc": 80}
+    assert (record["age"], record["outcomes"]) == (51, {"a": 2, "b": 3})
+    assert stored == [record for record, _ in read(paths, ReadOptions(), Summary(), Terminology())]

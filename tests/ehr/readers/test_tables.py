@@ -260,7 +260,7 @@ def test_the_draft_works_and_guesses_no_outcome(convert, write):
         convert(path)
     draft = caught.value.draft
     assert "Ann" not in draft
-    assert tomllib.loads(draft)["columns"]["Died"] == "observation"
+    assert tomllib.loads(draft)["columns"]["Died"] == "ignore"
     (record,) = convert(path, mapping=write("m.toml", draft)).records
     assert (record["encounter_id"], record["diagnoses"]) == ("1-2024-03-14", ["icd10cm:N02.8"])
     assert date.fromisoformat(record["start"])

@@ -1,4 +1,4 @@
-"""What `nearcase export` adds to a record, so that another store gets the timeline and the erasures too."""
+"""The field `timeline` of `nearcase export`, which carries facts, sources and erasures to another store."""
 
 import struct
 import zlib
@@ -17,8 +17,8 @@ class Carried:
     record: Record | None  # None where the store held no record at all
     place: str
     source: str | None
-    released: bool
-    charts: list[tuple[str, Chart]]  # each after its source's name
+    released: bool  # whether the record was stored by Nearcase 0.1.0
+    charts: list[tuple[str, Chart]]  # each with its source's name
     sources: list[Source]
     erasures: list[int]
     secrets: list[str]
