@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from app.cli.reading import From, IdentifierSystem, IdPrefix, Mapping, SkipInvalid, Window, read_options
+from app.cli.reading import From, IdentifierSystem, IdPrefix, Inputs, Mapping, Schema, SkipInvalid, Window, read_options
 
 if TYPE_CHECKING:
     from app.query.batch.questions import Task
@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-Files = Annotated[list[Path] | None, typer.Argument(metavar="[PATH...]", help="Files or folders, as for `load`.")]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="Ends in .jsonl, .csv or .parquet.")]
 Stored = Annotated[Path | None, typer.Option(metavar="FILE", help="Stored ids, one to a line, in place of PATH.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Processes. A large batch takes one for each core, up to 8.")]
@@ -45,7 +44,7 @@ def _days(text: str | None) -> list[int] | None:
 
 def _answer(
     task: "Task",
-    paths: list[Path] | None,
+    paths: list[str] | None,
     stored: Path | None,
     output: Path,
     options: dict[str, Any],
@@ -53,26 +52,26 @@ def _answer(
     workers: int | None,
     history: bool = False,
 ) -> None:
-    inputs = [stored] if stored else paths or []
     if bool(paths) == bool(stored):
         raise typer.BadParameter("Name files of encounters, or give --stored FILE, but not both.")
-    if output.resolve() in [path.resolve() for path in inputs]:
-        raise typer.BadParameter("The answers would overwrite the input.", param_hint="--output")
 
     from app.cli.session import audited, progress_bar, say
     from app.query.batch import questions, run
     from ehr.readers.reading import Reading
-    from ehr.readers.source import Summary, read
+    from ehr.readers.source import Summary, inputs, read, shown
 
+    given = [stored] if stored else inputs(paths or [])
+    if output.resolve() in [path.resolve() for path in given if isinstance(path, Path)]:
+        raise typer.BadParameter("The answers would overwrite the input.", param_hint="--output")
     summary = Summary()
-    with audited(task, ", ".join(map(str, inputs))) as (service, event), progress_bar() as show:
+    with audited(task, ", ".join(map(shown, given))) as (service, event), progress_bar() as show:
         job = run.job_for(service, task, options, output)
         reading = Reading(how_to_read, summary, service.current_terminology())
         if stored:
             asked = questions.about_stored(stored, questions.ID_OF[task], reading)
         else:
             each = questions.about_encounters_with_history if history else questions.about_encounters
-            placed = read(inputs, how_to_read, summary, reading.terminology)
+            placed = read(given, how_to_read, summary, reading.terminology)
             asked = questions.about_patients(placed) if task == "predict" else each(placed)
         show("Answering", 0.0)
         totals = run.run(
@@ -88,7 +87,7 @@ def _answer(
 @commands.command()
 def retrieve(
     output: Output,
-    paths: Files = None,
+    paths: Inputs = None,
     stored: Stored = None,
     k: Annotated[int | None, typer.Option("--k", "-k", help="Neighbours for each query.  [default: 10]")] = None,
     cohort: Annotated[int | None, typer.Option(help="Patients in the cohort of a JSON line.  [default: 50]")] = None,
@@ -103,18 +102,19 @@ def retrieve(
     skip_invalid: SkipInvalid = False,
     window: Window = "24",
     identifier_system: IdentifierSystem = None,
+    schema: Schema = None,
 ) -> None:
     """Find the similar patients of each encounter in files."""
     options = {"k": k, "cohort": cohort, "horizons": _days(horizons)}
     options |= {"filter": _json("--filter", filter), "weights": _json("--weights", weights)}
-    how_to_read = read_options(source, mapping, id_prefix, skip_invalid, window, identifier_system)
+    how_to_read = read_options(source, mapping, id_prefix, skip_invalid, window, identifier_system, schema)
     _answer("retrieve", paths, stored, output, options, how_to_read, workers, history)
 
 
 @commands.command()
 def predict(
     output: Output,
-    paths: Files = None,
+    paths: Inputs = None,
     stored: Stored = None,
     k: Annotated[int | None, typer.Option("--k", "-k", help="Diagnoses at each level.  [default: 10]")] = None,
     system: Annotated[str | None, typer.Option(help="The code system to answer in, such as icd10cm.")] = None,
@@ -125,7 +125,8 @@ def predict(
     skip_invalid: SkipInvalid = False,
     window: Window = "24",
     identifier_system: IdentifierSystem = None,
+    schema: Schema = None,
 ) -> None:
     """Predict the next diagnoses of each patient in files."""
-    how_to_read = read_options(source, mapping, id_prefix, skip_invalid, window, identifier_system)
+    how_to_read = read_options(source, mapping, id_prefix, skip_invalid, window, identifier_system, schema)
     _answer("predict", paths, stored, output, {"k": k, "system": system}, how_to_read, workers)

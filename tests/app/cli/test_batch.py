@@ -1,7 +1,9 @@
 import csv
 import json
 import runpy
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import polars as pl
@@ -145,3 +147,15 @@ def test_the_example_runs(nearcase, ward, monkeypatch):
     assert found["outcomes"]["neighbors"].to_list() == [20] * len(ward)
     assert found["outcomes"]["outcome_length_of_stay_days"].min() > 0
     assert found["likeliest"]["patient_id"].is_unique().all() and len(found["likeliest"]) > 3
+
+
+@embedded
+def test_the_patients_may_come_from_an_omop_database(nearcase):
+    with closing(sqlite3.connect("cdm.db")) as database:
+        database.executescript(
+            """CREATE TABLE person AS SELECT 7 person_id, 8532 gender_concept_id, 1950 year_of_birth;
+            CREATE TABLE visit_occurrence AS SELECT 70 visit_occurrence_id, 7 person_id,
+                '2024-03-14' visit_start_date"""
+        )
+    nearcase("retrieve", "sqlite:///cdm.db", "-o", "a.jsonl")
+    assert [(line["encounter_id"], len(line["neighbors"])) for line in lines("a.jsonl")] == [("70", 10)]
