@@ -47,7 +47,7 @@ def _unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
 
 
 class TfIdf:
-    """Cosine over IDF-weighted codes and standardised numbers, fitted on the stored encounters, blind to one field."""
+    """Cosine over IDF-weighted codes and standardised numbers, fitted on the stored encounters, without one field."""
 
     def __init__(self, stored: Sequence[Record], terminology: Terminology, hidden: str = "medications") -> None:
         self.terminology, self.hidden = terminology, hidden
@@ -84,7 +84,7 @@ class TfIdf:
         """The place of the best encounter of each of the best patients."""
         width = patients
         while True:
-            # If the rows are dealt into `width` groups, at least that many reach the least of the groups' best.
+            # Split the rows into `width` groups. The lowest of the groups' maxima is reached by at least `width` rows.
             groups = cosines[: len(cosines) // width * width].reshape(-1, width)
             near = np.flatnonzero(cosines >= (groups.max(0).min() if len(groups) else -np.inf))
             near = near[np.argsort(-cosines[near], kind="stable")]
@@ -128,7 +128,7 @@ def frequency(following: Sequence[Encounter], terminology: Terminology) -> dict[
 def history_and_frequency(
     history: Sequence[Encounter], common: dict[str, float], terminology: Terminology
 ) -> list[str]:
-    """Categories ranked by the patient's own degrees, the later the weightier, blended with `frequency`'s."""
+    """Categories ranked by the patient's own degrees, with later encounters weighing more, blended with `frequency`."""
     weights = _DECAY ** np.arange(min(len(history), _REMEMBERED))
     blend = dict(islice(common.items(), RANKED))
     for encounter, weight in zip(reversed(history), (_HISTORY_WEIGHT * weights / weights.sum()).tolist(), strict=False):

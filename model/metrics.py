@@ -1,4 +1,4 @@
-"""The metrics. They take rankings, not models, and keep each query's part so that intervals can be drawn."""
+"""The metrics. They take rankings, and keep each query's own result so that intervals can be bootstrapped."""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
@@ -93,8 +93,14 @@ class RetrievalTruth:
         both = multi_hot([*stored_labels, *labels])
         self.stored, self.queries = both[: len(stored_labels)], both[len(stored_labels) :]
         self.overall = np.asarray(self.stored.mean(0, dtype=float))
-        distinct = Counter(map(frozenset, stored_labels))
-        asked = {own: row for row, own in enumerate(dict.fromkeys(map(frozenset, labels)))}
+        # Each query's squared error, if it were told the overall shares.
+        self.base_error = self.overall @ self.overall - 2 * (self.queries @ self.overall) + self.queries.sum(1)
+        self.ideal, self.relevant = self._best_possible()
+
+    def _best_possible(self) -> Numbers:
+        """For each query, the gain of the best ranking that the store allows, and the number of relevant encounters."""
+        distinct = Counter(map(frozenset, self.stored_labels))
+        asked = {own: row for row, own in enumerate(dict.fromkeys(map(frozenset, self.labels)))}
         sets = multi_hot([*distinct, *asked])
         holders, sizes = sets[: len(distinct)].tocsc(), np.array([len(own) for own in distinct])
         copies = np.array(list(distinct.values()))
@@ -106,7 +112,7 @@ class RetrievalTruth:
             top = np.argpartition(-gain, min(TOP, len(gain)) - 1)[:TOP]
             ideal = np.sort(np.repeat(gain[top], np.minimum(copies[top], TOP)))[::-1][:TOP]
             best[own] = ideal @ self.discount[: len(ideal)], copies[shared > 0].sum() if own else distinct[own]
-        self.ideal, self.relevant = np.array([best[frozenset(own)] for own in labels], float).reshape(-1, 2).T
+        return np.array([best[frozenset(own)] for own in self.labels], float).reshape(-1, 2).T
 
     def hits(self, found: Rankings, depth: int) -> NDArray[np.bool_]:
         """Queries x depth. A neighbour is relevant if it shares a label, or if neither side has one."""
@@ -124,13 +130,12 @@ class RetrievalTruth:
             overlaps.append(fmean(jaccard(self.diagnoses[query], self.stored_diagnoses[row]) for row in top))
         hits = self.hits(found, TOP)
         precision = (hits * hits.cumsum(1) / np.arange(1, TOP + 1)).sum(1) / np.maximum(hits.sum(1), 1)
-        base_error = self.overall @ self.overall - 2 * (self.queries @ self.overall) + self.queries.sum(1)
         errors = {size: self._errors(found, size) for size in (TOP, COHORT)}
         return {
-            **{f"drug_skill@{size}": skill(error - noise, base_error) for size, (error, noise) in errors.items()},
+            **{f"drug_skill@{size}": skill(error - noise, self.base_error) for size, (error, noise) in errors.items()},
             "ndcg@10": average(gains @ self.discount / np.where(self.ideal > 0, self.ideal, np.nan)),
             "diagnosis_overlap@10": average(np.array(overlaps) * (1 if any(self.stored_diagnoses) else np.nan)),
-            "cohort_skill@50": skill(errors[COHORT][0], base_error),
+            "cohort_skill@50": skill(errors[COHORT][0], self.base_error),
             "map@10": average(precision if self.stored.nnz else precision * np.nan),
         }
 

@@ -1,4 +1,4 @@
-"""The one training loop: seeded, stopped early on validation loss, keeping the best weights."""
+"""The training loop of every model. It is seeded, stops early on the validation loss, and keeps the best weights."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -89,7 +89,7 @@ def fit(
                 before_epoch(epoch)
             network.train()
             total = torch.zeros((), device=device)
-            # Batches of even size, since a last one of a single row would hold no pair.
+            # The batches are of about equal size, because a pairwise loss cannot use a last batch of one row.
             for step, batch in enumerate(torch.randperm(rows)[:drawn].tensor_split(batches), epoch * batches):
                 optimizer.zero_grad()
                 value = loss(batch)
@@ -97,7 +97,8 @@ def fit(
                 optimizer.step()
                 total += value.detach()
                 if averaged:
-                    _blend(averaged, weights, max(1 / (schedule.average * batches), min(1.0, 4 / (step + 1))))
+                    warm_up = min(1.0, 4 / (step + 1))  # so that the average soon forgets the initial weights
+                    _update_average(averaged, weights, max(1 / (schedule.average * batches), warm_up))
             network.eval()
             with torch.no_grad(), _in_place_of(weights, averaged):
                 validation = float(validate())
@@ -118,13 +119,14 @@ def fit(
 
 
 @torch.no_grad()
-def _blend(averaged: list[Tensor], weights: list[nn.Parameter], share: float) -> None:
+def _update_average(averaged: list[Tensor], weights: list[nn.Parameter], share: float) -> None:
     for mean, weight in zip(averaged, weights, strict=True):
         mean.lerp_(weight, share)
 
 
 @contextmanager
 def _in_place_of(weights: list[nn.Parameter], others: list[Tensor]) -> Iterator[None]:
+    """Gives the network the `others` as its weights for a while. With no others, it keeps its own."""
     own = [weight.data for weight in weights]
     for weight, other in zip(weights, others, strict=False):
         weight.data = other

@@ -33,8 +33,7 @@ def score_treatments(
     if not shares.nnz:
         return None
     counts, miss = np.array([len(rows) > 0 for rows in cohorts], float), shares - truth.queries
-    base_error = truth.overall @ truth.overall - 2 * (truth.queries @ truth.overall) + truth.queries.sum(1)
-    gain = skill(counts * (miss * miss).sum(1), counts * base_error)
+    gain = skill(counts * (miss * miss).sum(1), counts * truth.base_error)
     predicted, observed = (Score(counts * labels.sum(1), counts) for labels in (shares, truth.queries))
     shown = shares.tocoo()
     bins = reliability(shown.data, truth.queries[shown.row, shown.col] > 0)

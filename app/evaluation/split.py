@@ -1,4 +1,4 @@
-"""Which patients a model learns from and which it is tested on, in a way that can be found again without their ids."""
+"""Splits patients into training, validation and test parts. The split can be made again without storing any id."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -63,7 +63,7 @@ def split(records: Iterable[Record], rule: HoldOut) -> Split:
 
 
 def fingerprints(records: Iterable[Record]) -> NDArray[np.int64]:
-    """A hash of each record. It covers clinical facts, because a hash of an id alone is undone by trying every id."""
+    """A hash of each record. It includes clinical facts, since a hash of an id alone can be reversed by guessing."""
     fields = ("patient_id", "encounter_id", "start", "age", "sex", "diagnoses", "procedures")
     hashes = [xxh3_64_intdigest(orjson.dumps([record.get(field) for field in fields])) for record in records]
     return np.array(hashes, np.uint64).view(np.int64)

@@ -20,7 +20,7 @@ CONTEXT = 1  # the log of the history's length
 # with what degree, and as the principal one; the weighted means of those three over the history; and the context.
 MENTION = 7 + CONTEXT
 # With dates, the context also has the last gap and the history's span. A mention has both, and how long before the
-# latest encounter it was last and first listed. Each is a log ratio to the usual, so that 0 stands for an unknown too.
+# latest encounter it was last and first listed. Each is a log ratio to the usual time, and 0 if it is unknown.
 DATED_CONTEXT, DATED_MENTION = CONTEXT + 2, MENTION + 4
 DAY = 86_400
 
@@ -98,13 +98,13 @@ class Cases(NamedTuple):
 class Batch(NamedTuple):
     """B cases, and the M nodes that their histories mention."""
 
-    tokens: Bags  # B rows: the history's encounters added up, the later the weightier
+    tokens: Bags  # B rows: the history's encounters added up, with later ones weighing more
     system: Tensor  # B, the code system to answer in
     context: Tensor  # B x CONTEXT, or DATED_CONTEXT
     cases: Tensor  # M
     nodes: Tensor  # M
     mentions: Tensor  # M x MENTION, or DATED_MENTION
-    repeated: Tensor  # M x 2, the logits for p and g of merely repeating the history
+    repeated: Tensor  # M x 2: the logits for p and g if the next encounter only repeated the history
 
     def to(self, device: str) -> "Batch":
         return Batch(self.tokens, *(tensor.to(device) for tensor in self[1:]))
@@ -129,6 +129,7 @@ def _gather(
     decay: float, days: Days, usual_gap: float,
     target: Integers, length: Integers, system: Integers, width: int,
 ) -> tuple[tuple[Small, Floats, Small], tuple[Floats, Integers, Integers, Floats, Floats]]:  # fmt: skip
+    """The arrays of a `Batch`. A first pass counts the tokens and mentions, and a second fills them in."""
     t = m = 0  # places among the tokens and the mentions
     for case in range(len(target)):
         t += token_ends[target[case]] - token_ends[target[case] - length[case]]

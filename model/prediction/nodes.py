@@ -46,7 +46,7 @@ def common_nodes(patients: Iterable[Iterable[Node]]) -> list[Node]:
 class Nodes:
     """Gives each node its column in the network's output. The first system is the commonest.
 
-    Each level ends with `spare` columns, which are lent to the nodes of one history that the tree lacks.
+    Each level ends with `spare` columns, in which a history's nodes that training never saw can recur.
     """
 
     def __init__(self, known: Sequence[Node], spare: int = SPARE) -> None:
@@ -76,7 +76,10 @@ class Nodes:
         return [top[degree[top] > 0] for top in tops]
 
     def listed(self, categories: Sequence[Node], ranked: bool, spares: Spares) -> list[float]:
-        """Column, system, degree and chance of being the principal one, for each node in turn. It adds to `spares`."""
+        """Four numbers for each node of an encounter: its column, system, degree and chance of being the principal one.
+
+        A node that the tree lacks takes a spare column, if one is free and its parent has a column.
+        """
         values: list[float] = []
         for system, number in self.systems.items():
             own = [path for path in categories if path[0] == system]

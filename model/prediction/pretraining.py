@@ -1,4 +1,4 @@
-"""The embedding learns first from single encounters, as in Med-BERT: hide a diagnosis, and tell it from the rest."""
+"""Pretraining on single encounters, as in Med-BERT: one diagnosis is hidden, and predicted from everything else."""
 
 import random
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ def pretrain(
 
 
 def _without(encounter: Encounter, category: str, terminology: Terminology) -> Encounter:
-    """If the principal diagnosis goes, no other takes its place."""
+    """The encounter without this category. If that was the principal diagnosis, no other becomes principal."""
     kept = [code for code in encounter["diagnoses"] if terminology.levels(code).category != category]
     ranked = encounter.get("diagnoses_ranked", True) and kept[:1] == encounter["diagnoses"][:1]
     return {**encounter, "diagnoses": kept, "diagnoses_ranked": ranked}

@@ -16,11 +16,11 @@ class PredictorSettings:
     embedding: int = 128
     width: int = 128
     dropout: float = 0.1
-    decay: float = 30.0  # AdamW's, times the steps in an epoch, so that little data is held closer to the prior
+    decay: float = 30.0  # AdamW's weight decay is this over the steps in an epoch, so it is stronger on less data
     rate: float = 2e-3
-    few_cases: float = 0.5  # times the rate, where cases are so few that every epoch is run
-    rho: float = 1.0
-    tau: float = 5.0
+    few_cases: float = 0.5  # a factor on the rate, for a store so small that it runs all the epochs
+    rho: float = 1.0  # the local heads' share of the degrees
+    tau: float = 5.0  # the weight of the local heads' loss
     hierarchy_loss: bool = False
     cross_entropy: bool = True  # for g, which is then a calibrated probability
     recurrence: bool = True
@@ -31,7 +31,7 @@ class PredictorSettings:
     pretraining_rate: float = 5e-3
     pretrain_on_all: bool = True  # False takes only the patients with one encounter
     epochs: int = 12
-    passes: int = 3  # over the cases at most, unless they are so few that more passes cost little
+    passes: int = 3  # over the training cases, or more where they are few
     patience: int = 2
     average: float = 0.25  # the weights are averaged over this share of the epochs
     seed: int = 0

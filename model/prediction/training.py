@@ -37,25 +37,25 @@ MIN_CASES = 20
 MIN_VALIDATION = 10
 MAX_VALIDATION = 4_000
 ROWS_PER_EPOCH = 50_000
-MIN_DRAWN = 60_000  # cases in all, however many passes that takes
+MIN_DRAWN = 60_000  # training draws at least this many cases, unless it runs out of epochs
 BATCH = 256
-_STEPS = 16  # in an epoch at least, by smaller batches where there are few cases
-_QUICK_RATE = 4e-2
-_STRAY_AGES = 9  # at each end of the range: too few to have taught the model anything
+_STEPS = 16  # the fewest steps in an epoch: with few cases, the batches shrink
+_RECURRENCE_RATE = 4e-2
+_STRAY_AGES = 9  # this many at each end are left out of the range of ages, as too few to learn from
 
 Patients = list[Patient]
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """Everything that a network trains on, so that any network over these inputs can be trained alike."""
+    """Everything that a network trains on. The benchmarks train HLDL's rivals on it too."""
 
     features: Features
     nodes: Nodes
     table: Table
     train: Cases
     validation: Cases
-    patients: Patients  # of training, whose encounters come first in the table
+    patients: Patients  # the training patients, whose encounters come first in the table
     basis: Basis
 
     @property
@@ -216,13 +216,13 @@ def fit_predictor(data: Prepared, settings: PredictorSettings, progress: Progres
 
 
 def _optimizer(network: HLDL, rate: float, steps: float) -> torch.optim.Optimizer:
-    """The recurrence's two small layers learn faster and freely, which is what lets a small registry train them."""
+    """The recurrence's two small layers have a higher rate and no decay, so that a small store can train them."""
     quick = {"recurrence.hidden", "recurrence.chance"}
     groups: dict[bool, list[Tensor]] = {False: [], True: []}
     for name, weight in network.named_parameters():
         groups[name.rpartition(".")[0] in quick].append(weight)
     own = {"params": groups[False], "lr": rate, "weight_decay": network.settings.decay / steps}
-    return torch.optim.AdamW([own, {"params": groups[True], "lr": _QUICK_RATE, "weight_decay": 0}], fused=True)
+    return torch.optim.AdamW([own, {"params": groups[True], "lr": _RECURRENCE_RATE, "weight_decay": 0}], fused=True)
 
 
 def _prior(data: Prepared) -> Tensor:

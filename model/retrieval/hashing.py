@@ -1,4 +1,4 @@
-"""The default model's hash codes, which learn to put near each other the encounters that the score would."""
+"""The default model's hash codes, trained so that encounters with a high score get codes that are close."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from model.features import Features
 from model.retrieval.score import Bytes, compiled
 from model.training import Progress, Schedule, fit, seeded
 
-_RUN = 32  # anchors that follow each other, and so are alike, learn together to tell their neighbours apart
+_RUN = 32  # this many consecutive anchors share a batch: they are alike, so their neighbours are hard negatives
 _STAGE = "Training the hash codes"
 Floats = NDArray[np.float32]
 

@@ -31,17 +31,17 @@ def outcome_targets(records: Sequence[Record], times: Times) -> NDArray[np.float
 
 
 def _plain(records: Sequence[Record]) -> Iterator[Numbers]:
-    """The most often recorded come first."""
+    """The values of each outcome that is not a time to an event. The most often recorded outcomes come first."""
     outcomes = list(map(plain_outcomes, records))
     counts = Counter(chain.from_iterable(outcomes))
     for name in sorted(counts, key=lambda name: (-counts[name], name))[: 4 * MAX_OUTCOMES]:
         values = np.array([own.get(name, np.nan) for own in outcomes], float)
         low, high = np.nanquantile(values, [0.01, 0.99], method="nearest")
-        yield values.clip(low, high) if low < high else values  # a long tail is cut, and a rare event is not
+        yield values.clip(low, high) if low < high else values  # clipping would erase an event rarer than 1%
 
 
 def _by_horizon(times: Integers, horizon: int, records: int) -> Numbers:
-    """Whether the event came by the horizon. Who was censored before then gets the risk of those still followed."""
+    """Whether the event came by the horizon. A patient censored before then gets the risk of those still followed."""
     days, status, places = times
     column, curve = np.full(records, np.nan), incidence(days, status)
     if (by_horizon := curve.risk_by(horizon)) is not None:

@@ -5,7 +5,7 @@ M features, H columns of history, P profile slots, O outcomes, and B encounters 
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,13 +34,15 @@ class Regularisation(NamedTuple):
 @dataclass(frozen=True)
 class ProfileSettings:
     width: int = 384
-    # Many rare codes on few rows need the first, and much data or telling codes the second. Validation chooses.
+    # Validation chooses between these. The heavy one suits few rows with many rare codes.
     regularisations: tuple[Regularisation, ...] = (Regularisation(0.5, 0.5, 1.0), Regularisation(0.1, 0.3, 0.2))
     outcome_weight: float = 2.0
-    outcome_steps: float = 20.0  # of a stored byte, for each standard deviation of a forecast
+    outcome_steps: float = 20.0  # one standard deviation of a forecast is this many steps of its stored byte
     history_dropout: float = 0.3  # a query may come without its history, so training hides this share of them
-    brief_share: float = 0.25  # and it may be brief, so this share of the encounters are shown as brief ones
-    refit: bool = True
+    brief_share: float = 0.25  # a query may be brief, so training shows this share of the encounters as brief ones
+    refit: bool = True  # the chosen settings are trained again on the training and validation rows together
+    # With this many rows, and ten for each feature, only the last regularisation is tried, and there is no refit.
+    plenty_of_rows: int = 40_000
 
 
 class ProfileEncoder(nn.Module):
@@ -71,7 +73,7 @@ class ProfileEncoder(nn.Module):
         return _quantised(self.forward(hidden).cpu().numpy(), self.slots, self.outcome_steps)
 
     def balance_outcomes(self, hidden: Tensor) -> None:
-        """Gives all forecasts one spread, so that each outcome has its say. A flat one is noise, and stays small."""
+        """Scales the outcomes' forecasts to one spread, so that each counts alike. A flat one stays small."""
         spread = self.forward(hidden)[:, self.slots :].std(0).clamp(min=0.2)
         self.head.weight[self.slots :] /= spread[:, None]
         self.head.bias[self.slots :] /= spread
@@ -112,7 +114,9 @@ def train_profile(
     progress: Progress,
     device: str,
 ) -> tuple[ProfileEncoder, list[Epoch]]:
-    """Validation chooses the regularisation and the number of epochs. The last run also learns from its rows."""
+    """Validation chooses the regularisation and the number of epochs. A refit then learns from its rows too."""
+    if examples.training >= max(settings.plenty_of_rows, 10 * examples.features):
+        settings = replace(settings, regularisations=settings.regularisations[-1:], refit=False)
     columns = slots_of(examples.labels[: examples.training])
     labels = torch.from_numpy(label_matrix(examples.labels, columns).toarray())
     slots, held = labels.shape[1], torch.arange(examples.training, len(labels))

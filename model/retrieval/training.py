@@ -28,7 +28,7 @@ from model.retrieval.score import SIMILARITY, Bytes, Forecasts
 from model.training import Epoch, Progress, seeded, silent
 
 MIN_ENCOUNTERS = 40
-MAX_ROWS = 200_000  # that training reads: past this, a sample teaches as much
+MAX_ROWS = 200_000  # training reads a sample of at most this many encounters
 POOL = 20_000  # encounters from which the hash codes learn
 FAR = 0.05  # the share of validation queries whose best match counts as not close
 _LEAST_LABEL_SPREAD, _LEAST_OUTCOME_SPREAD = 64, 20  # so that differences which are only noise are not blown up
@@ -40,7 +40,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, records: Sequence[Record], most: int, seed: int) -> "Sample":
-        """Histories are worked out first, so that each is whole."""
+        """Histories are worked out before sampling, so that none loses an encounter."""
         return cls(list(records), histories_among(records)).at_most(most, seed)
 
     def at_most(self, most: int, seed: int) -> "Sample":
@@ -55,7 +55,7 @@ class Sample(NamedTuple):
 def prepare(
     train: Sequence[Record], validation: Sequence[Record], terminology: Terminology, settings: RetrieverSettings
 ) -> tuple[Features, Examples]:
-    """The features, fitted on `train` alone, and both parts as any encoder learns from them."""
+    """The features, which are fitted on `train` alone, and the examples of both parts."""
     records = [*train, *validation]
     labels = list(map(settings.labeller(terminology, ingredients=settings.method == "default"), records))
     labelled = sum(map(bool, labels[: len(train)]))
@@ -142,12 +142,12 @@ def _train_default(
 
 
 def fit_hash_codes(retriever: Retriever, pool: Sample, seed: int, progress: Progress, device: str) -> None:
-    """Anchors are asked as queries, every second one briefly, and their codes learn where their best matches lie."""
+    """Scores anchor encounters as queries, half of them brief, and trains their codes towards their best matches."""
     network = retriever.network
     assert isinstance(network, DefaultModel)
     settings, size = network.hasher.settings, len(pool.records)
-    pool = pool.take(sorted(range(size), key=lambda row: _shelf(retriever.reader, pool.records[row])))
-    vectors, starts = _end_to_end(retriever.encode(*pool).vectors)
+    pool = pool.take(sorted(range(size), key=lambda row: _diagnosis_then_age(retriever.reader, pool.records[row])))
+    vectors, starts = _joined(retriever.encode(*pool).vectors)
     places = np.unique(np.linspace(0, size - 1, settings.anchors).astype(int)).tolist()
     anchors = [
         brief(pool.records[row], retriever.reader) if n % 2 else pool.records[row] for n, row in enumerate(places)
@@ -165,20 +165,21 @@ def fit_hash_codes(retriever: Retriever, pool: Sample, seed: int, progress: Prog
     network.requires_grad_(False)
 
 
-def _shelf(reader: FactReader, record: Record) -> tuple[tuple[int, ...], float]:
+def _diagnosis_then_age(reader: FactReader, record: Record) -> tuple[tuple[int, ...], float]:
     """A sort key that puts encounters with the same leading diagnosis together, in order of age."""
     codes = Diagnoses.of(reader.codes(record, "diagnoses"), record.get("diagnoses_ranked", True)).codes
     return codes[0].keys[-1:] if codes else (), record.get("age", -1)
 
 
-def _end_to_end(vectors: Sequence[bytes]) -> tuple[Bytes, NDArray[np.int64]]:
+def _joined(vectors: Sequence[bytes]) -> tuple[Bytes, NDArray[np.int64]]:
+    """The vectors in one array, and where each starts."""
     return np.frombuffer(b"".join(vectors), np.uint8), np.cumsum([0, *map(len, vectors[:-1])])
 
 
 def _close(retriever: Retriever, stored: Sample, validation: Sequence[Encounter]) -> float:
     """The similarity that the best match reaches for all but `FAR` of the validation queries."""
     encoded = retriever.encode(*stored)
-    vectors, starts = _end_to_end(encoded.vectors)
+    vectors, starts = _joined(encoded.vectors)
     best = [
         retriever.scores(query, vectors, starts, np.bitwise_count(encoded.codes ^ query.code).sum(1))[
             :, SIMILARITY
