@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice, repeat
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,12 +20,15 @@ _REMEMBERED = 100  # encounters, after which the weight is below 1e-9
 _QUERIES_AT_ONCE = 32
 _COMMON = 0.1  # a column that this share of the stored encounters have is quicker to multiply as a dense one
 
+Values = dict[str, float]
+
 
 def categories(encounter: Encounter, terminology: Terminology) -> list[str]:
     return list(dict.fromkeys([terminology.levels(code).category for code in encounter.get("diagnoses", ())]))
 
 
-def _facts(encounter: Encounter, terminology: Terminology, hidden: str) -> tuple[list[str], dict[str, float]]:
+def _facts(encounter: Encounter, terminology: Terminology, hidden: str) -> tuple[Values, Values]:
+    """The encounter's distinct tokens, each with a value of 1, and its numbers."""
     tokens: list[str] = [encounter.get("sex", "unknown")]
     if hidden != "diagnoses":
         tokens += [*encounter.get("diagnoses", ()), *categories(encounter, terminology)]
@@ -39,7 +42,7 @@ def _facts(encounter: Encounter, terminology: Terminology, hidden: str) -> tuple
             tokens.append(f"{name}={value}")
         else:
             numbers[name] = value
-    return tokens, numbers
+    return dict.fromkeys(tokens, 1.0), numbers
 
 
 def _unit_rows(matrix: sparse.csr_array) -> sparse.csr_array:
@@ -53,10 +56,10 @@ class TfIdf:
         self.terminology, self.hidden = terminology, hidden
         self.order = np.random.default_rng(0).permutation(len(stored))  # so that the order of rows breaks no tie
         tokens, numbers = zip(*(_facts(stored[row], terminology, hidden) for row in self.order), strict=True)
-        counts = Counter(token for own in tokens for token in set(own))
+        counts = Counter(chain.from_iterable(tokens))
         self.tokens = {token: column for column, token in enumerate(sorted(t for t in counts if counts[t] > 1))}
         self.idf = np.log(len(stored) / (1 + np.array([counts[token] for token in self.tokens])))
-        self.names = {name: column for column, name in enumerate(sorted({name for own in numbers for name in own}))}
+        self.names = {name: column for column, name in enumerate(sorted(set().union(*numbers)))}
         values = _sparse(numbers, self.names)
         measured = np.bincount(values.indices)
         self.mean = np.bincount(values.indices, values.data) / measured
@@ -93,22 +96,22 @@ class TfIdf:
                 return near[np.sort(firsts)[:patients]]
             width *= 2
 
-    def _vectors(self, tokens: Sequence[list[str]], numbers: Sequence[dict[str, float]]) -> sparse.csr_array:
+    def _vectors(self, tokens: Sequence[Values], numbers: Sequence[Values]) -> sparse.csr_array:
         """Unit rows. Z-scores are cut at 4, and scaled so that a full row of them has a length of about 1."""
-        codes, z = _sparse([dict.fromkeys(own, 1.0) for own in tokens], self.tokens), _sparse(numbers, self.names)
+        codes, z = _sparse(tokens, self.tokens), _sparse(numbers, self.names)
         codes.data *= self.idf[codes.indices]
         z.data = ((z.data - self.mean[z.indices]) / (self.spread[z.indices] + 1e-6)).clip(-4, 4)
         joined = sparse.hstack([_unit_rows(codes), _NUMBER_WEIGHT / max(len(self.names), 1) ** 0.5 * z], format="csr")
         return _unit_rows(joined).astype(np.float32)
 
 
-def _sparse(rows: Sequence[dict[str, float]], columns: dict[str, int]) -> sparse.csr_array:
-    known = [[name for name in row if name in columns] for row in rows]
-    values = np.array([row[name] for row, names in zip(rows, known, strict=True) for name in names], float)
-    places = np.array([columns[name] for names in known for name in names], int)
-    return sparse.csr_array(
-        (values.clip(-1e30, 1e30), places, np.cumsum([0, *map(len, known)])), (len(rows), len(columns))
-    )
+def _sparse(rows: Sequence[Values], columns: dict[str, int]) -> sparse.csr_array:
+    """A name that has no column is left out."""
+    places = np.fromiter(map(columns.get, chain.from_iterable(rows), repeat(-1)), int)
+    values = np.fromiter(chain.from_iterable(map(dict.values, rows)), float).clip(-1e30, 1e30)
+    known = places >= 0
+    ends = np.append(0, known.cumsum())[np.cumsum([0, *map(len, rows)])]
+    return sparse.csr_array((values[known], places[known], ends), (len(rows), len(columns)))
 
 
 def _shares(encounter: Encounter, terminology: Terminology) -> Iterator[tuple[str, float]]:

@@ -85,14 +85,16 @@ def score_retrieval(
         return retrieval_truth(retriever.label_set, stored, asked, terminology), [*found]
 
     with in_parallel(baseline, len(stored), progress) as baseline_result:
-        index, likeness = _index(retriever, stored), Likeness(stored, retriever.features)
+        index = _index(retriever, stored)
 
-        def ranked(own: Sequence[Encounter], k: int, size: int, done: float) -> list[Ranking]:
-            progress(_STAGE, done)
+        def ranked(own: Sequence[Encounter], k: int, size: int) -> list[Ranking]:
             return [rank(retriever, index, query, k, size) for query in retriever.queries(own)]
 
-        answers, brief_answers = ranked(asked, depth, COHORT, 0.3), ranked(briefs, depth, 0, 0.5)
-        own_cohorts = _large_cohorts(ranked(early, 0, cohort, 0.6))
+        with in_parallel(lambda _: _large_cohorts(ranked(early, 0, cohort)), len(stored), progress) as cohorts_result:
+            progress(_STAGE, 0.3)
+            answers, brief_answers = ranked(asked, depth, COHORT), ranked(briefs, depth, 0)
+            progress(_STAGE, 0.6)
+            likeness, own_cohorts = Likeness(stored, retriever.features), cohorts_result()
         truth, (tfidf_full, tfidf_brief, tfidf_cohorts) = baseline_result()
 
     def scores_of(own: Sequence[Encounter], found: dict[str, Rankings]) -> Scores:
