@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
-from sqlalchemy import ClauseElement, ColumnElement, Connection, Engine, Insert, Table, TableValuedAlias, exc
+from sqlalchemy import ClauseElement, ColumnElement, Connection, Engine, Insert, Select, Table, TableValuedAlias, exc
 
 from ehr.errors import NearcaseError
 
@@ -29,7 +29,7 @@ class Database(ABC):
     faults: tuple[type[Exception], ...]  # the errors, of the driver and the pool, that mean "the store is away"
 
     def __init__(self) -> None:
-        self._compiled: dict[Build, str] = {}
+        self._compiled: dict[Build, tuple[str, bool]] = {}  # the SQL, and whether it is a SELECT
         self._idle: list[Any] = []  # cursors
 
     @abstractmethod
@@ -139,13 +139,14 @@ class Database(ABC):
 
     def quick(self, build: Build, **parameters: object) -> list[Any]:
         """Runs a statement of the query path. It is compiled once, and given straight to the driver."""
-        sql = self._compiled.get(build)
-        if sql is None:
-            sql = self._compiled[build] = str(build(self).compile(self.engine))
+        if build not in self._compiled:
+            statement = build(self)
+            self._compiled[build] = str(statement.compile(self.engine)), isinstance(statement, Select)
+        sql, selects = self._compiled[build]
         try:
             cursor = self._cursor()
             cursor.execute(sql, parameters)
-            rows: list[Any] = cursor.fetchall() if cursor.description else []
+            rows: list[Any] = cursor.fetchall() if selects else []
         except self.faults as error:
             raise self.unavailable(error) from None
         if len(self._idle) < ENGINE_OPTIONS["pool_size"]:
