@@ -25,6 +25,7 @@ class HistoryFeatures:
         self.column = {node: 2 * (_BANDS + place) for place, node in enumerate(shares)}
         self.size = 2 * (_BANDS + len(shares)) if shares else 0
         self.nodes = lru_cache(1 << 16)(self._nodes)
+        self._columns = lru_cache(1 << 16)(self._known_columns)
 
     @classmethod
     def fit(cls, records: Sequence[Record], histories: Sequence[History], features: Features) -> "HistoryFeatures":
@@ -54,12 +55,17 @@ class HistoryFeatures:
             row[_BANDS + _band(history.gap_days)] = 1.0
         for field, codes in history.codes.items():
             weight = self.features.list_weight(len(codes))
-            for code, listed in codes.items():
-                for column in filter(None, map(self.column.get, self.nodes(field, code))):
-                    row[column] = max(row.get(column, 0), weight * listed.times / history.encounters)
-                    if listed.last == history.encounters:
+            for code, (times, last) in codes.items():
+                share = weight * times / history.encounters
+                for column in self._columns(field, code):
+                    if share > row.get(column, 0):
+                        row[column] = share
+                    if last == history.encounters:
                         row[column + 1] = weight
-        return dict(sorted(row.items()))
+        return {column: row[column] for column in sorted(row)}
+
+    def _known_columns(self, field: CodeField, code: str) -> list[int]:
+        return [self.column[node] for node in self.nodes(field, code) if node in self.column]
 
     def _nodes(self, field: CodeField, code: str) -> list[str]:
         """A drug counts as its ingredients and their classes, and any other code as its category."""

@@ -109,14 +109,14 @@ class FactReader:
 
     def read_history(self, history: History) -> Facts:
         """What was listed lately weighs most."""
-        settings, weights = self.settings, dict[int, float]()
+        floor, decay, weights = self.settings.earlier_floor, self.settings.earlier_decay, dict[int, float]()
         for field, codes in history.codes.items():
-            for code, listed in codes.items():
-                recency = settings.earlier_decay ** (history.encounters - listed.last)
+            for code, (_, last) in codes.items():
+                recency = floor + (1 - floor) * decay ** (history.encounters - last)
                 for own, rarity in self._earlier(field, code).items():
-                    weight = rarity * (settings.earlier_floor + (1 - settings.earlier_floor) * recency)
-                    weights[own] = max(weight, weights.get(own, 0))
-        kept = sorted(weights, key=lambda own: (-weights[own], own))[: settings.earlier_facts]
+                    if (weight := rarity * recency) > weights.get(own, 0):
+                        weights[own] = weight
+        kept = sorted(sorted(weights), key=weights.__getitem__, reverse=True)[: self.settings.earlier_facts]
         return {own: _weight(weights[own]) for own in kept}
 
     def rarity(self, name: str) -> float:
