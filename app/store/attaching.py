@@ -20,7 +20,19 @@ PASSWORD_ADVICE = (
     "that runs the main PostgreSQL server"
 )
 # These are set on the shard's side of each connection. A SET on the main database would not reach it.
-_SEARCH = "-c hnsw.ef_search=1000 -c hnsw.iterative_scan=relaxed_order -c jit=off -c cursor_tuple_fraction=1"
+_SHARD_SETTINGS = {
+    # HNSW starts small, and goes on until enough rows have passed the filter, or it has visited this many.
+    "hnsw.ef_search": 200,
+    "hnsw.iterative_scan": "relaxed_order",
+    "hnsw.max_scan_tuples": 60_000,
+    "hnsw.scan_mem_multiplier": 8,
+    # With the usual costs the planner takes HNSW even for a narrow filter, where the index of terms is far faster.
+    "cpu_index_tuple_cost": 1,
+    "random_page_cost": 1.1,
+    "jit": "off",
+    "cursor_tuple_fraction": 1,
+}
+_SEARCH = " ".join(f"-c {name}={value}" for name, value in _SHARD_SETTINGS.items())
 _SERVER = {"extensions": "vector", "async_capable": "true", "fetch_size": "10000", "options": _SEARCH}
 
 
@@ -75,6 +87,9 @@ def attach(database: Database, urls: Sequence[str]) -> None:
             ours = {"url": url, "attached": True, "owner": THIS_DATABASE}
             if server := known.get(url):
                 connection.execute(update(shards).where(shards.c.server == server).values(ours))
+                cursor.execute(
+                    sql.SQL("ALTER SERVER {} OPTIONS (SET options {})").format(sql.Identifier(server), _SEARCH)
+                )
             else:
                 server = _add_server(cursor, url)
                 connection.execute(insert(shards).values(server=server, **ours))
