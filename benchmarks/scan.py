@@ -101,8 +101,8 @@ def race_inexact(exact: Search, peer_at: Callable[[int], Search], queries: np.nd
 
 def column(options: argparse.Namespace, bits: int, size: int) -> Iterator[tuple[str, Callable[[], str]]]:
     """Each row's title, and a function that measures it."""
-    data = encoded(Bench(options.shared, options.work), bits, max(options.sizes))
-    codes, queries, name = data["codes"][:size], data["queries"], f"{bits}-{size}"
+    data = encoded(Bench(options.shared, options.work), bits, size)
+    codes, queries, name = data["codes"], data["queries"], f"{bits}-{size}"
     # Every row gets one term, at random, for the filters that pass a given share.
     chances = [*SHARES.values(), 1 - sum(SHARES.values())]
     shares = np.random.default_rng(1).choice(len(chances), size, p=chances)

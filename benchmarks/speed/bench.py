@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -14,8 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 import orjson
+from sqlalchemy import func, select
 
 from app.settings import Settings
+from app.store.opening import open_store
+from app.store.tables import encounters
 from benchmarks import blend
 from tests.support.servers import NEARCASE, Process, Server, free_port, wait_for
 
@@ -40,8 +44,10 @@ def run(settings, *arguments, keep=True):
 
 
 def read_into_cache(settings):
-    """So that queries seldom wait for the disk. The peer holds all that it has in memory."""
-    for path in filter(Path.is_file, settings.home.rglob("*")):
+    """Reads the records and the snapshot, so that queries seldom wait for the disk. The peer is all in memory."""
+    with closing(open_store(settings)) as store, store.records.connected() as connection:
+        connection.scalar(select(func.count(encounters.c.follow_up)))
+    for path in filter(Path.is_file, settings.home.glob("snapshots/*/*")):
         with path.open("rb") as file, Path(os.devnull).open("wb") as nowhere:
             shutil.copyfileobj(file, nowhere, 1 << 22)
 
