@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from itertools import takewhile
 from typing import NamedTuple, TypeVar
 
 import orjson
@@ -168,14 +169,17 @@ class Update:
         if all(same) and [it.row for it in ordered] == held and standings == [row.standing for row in held]:
             return [], []
         standings = patients.followed(records, standings, draft.terminology, min(as_of, default=0))
-        pasts = histories(records) if draft.base.model_id or any(same) else [NO_HISTORY] * len(records)
-        before = histories([row.record for row in held]) if any(same) else []
-        unaffected = dict(zip((row.row_id for row in held), before, strict=False))
+        # Usually the new encounters are the latest, so the rows before them keep their histories with no comparison.
+        leading = (is_kept and it.row is row for it, row, is_kept in zip(ordered, held, same, strict=False))
+        unaffected = sum(takewhile(bool, leading))
+        compares = any(same[unaffected:])
+        pasts = histories(records) if draft.base.model_id or compares else [NO_HISTORY] * len(records)
+        old_pasts = histories([row.record for row in held]) if compares else []
+        before = dict(zip((row.row_id for row in held), old_pasts, strict=False))
         fresh, staying = [], set()
-        for (_, _, _, row), record, standing, past, is_kept in zip(
-            ordered, records, standings, pasts, same, strict=True
-        ):
-            if row and is_kept and unaffected[row.row_id] == past:
+        for place, (record, standing, past) in enumerate(zip(records, standings, pasts, strict=True)):
+            row = ordered[place].row
+            if row and same[place] and (place < unaffected or before[row.row_id] == past):
                 staying.add(row.row_id)
                 if standing != row.standing:
                     draft.restated[row.row_id] = standing
