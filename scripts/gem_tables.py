@@ -36,11 +36,24 @@ I21A9=41090 I2720=4168 I2721=4168 I2722=4168 I2723=4168 I2724=4168 I2729=4168 I5
 I50813=4280 I50814=4280 I5082=4280 I5084=4280 I5089=4289 J1282=4808 K7682=5722 R0603=78609 R7303=79029 Z7984=V5869
 """
 
+# Model-labelled. A category is mapped by a vote of its codes, in which a common code counts no more than a rare one.
+# That would make N39, which is nearly always a urinary infection, urinary incontinence. These are the usual meanings.
+USUAL_MEANINGS = {
+    "icd10cm": """
+A15=011 C50=174 D45=238.4 E03=244 E13=250 E89=244 F03=294 F10=303 F11=304 F12=305 F13=304 F14=305 F15=305 F16=305
+F17=305.1 F18=305 F19=305 F32=311 G92=349 G97=997 H91=389 I09=398 I97=997 J18=486 K43=553 K75=573 K76=573 K91=997
+K92=578 L02=682 L30=692 L57=702 L73=704 M12=716 M20=735 M48=724 M70=726 M99=739 N39=599 R41=780 R52=780.96 S13=847
+S23=847 S33=847 S43=840 S63=842 S72=820 S83=844 S93=845 Z00=V70 Z03=V71 Z95=V45
+""",
+    "icd9cm": "278=E66 331=G30 411=I20 433=I65 434=I63 466=J20 491=J44 530=K21 575=K81 577=K85 599=N39",
+}
+
 
 class Direction:
     """One GEM file. Of a combination, such as diabetes plus its retinopathy, the first part is the main target."""
 
     def __init__(self, source, target, rows):
+        self.usual = dict(pair.split("=") for pair in USUAL_MEANINGS.get(source, "").split())
         self.every, self.main, self.single = defaultdict(set), defaultdict(set), defaultdict(set)
         for code, other, flags in rows:
             code, other = normalize(f"{source}:{code}"), normalize(f"{target}:{other or 'none'}")
@@ -101,7 +114,7 @@ def rows(there, back):
     for code in {*codes, *weights}:
         targets = sorted(there.every.get(code, set()) | every.get(code, set()))
         node = ancestor(weights[code]) if weights[code] else ""
-        yield value(code), value(node), " ".join(map(value, targets))
+        yield value(code), there.usual.get(value(code), value(node)), " ".join(map(value, targets))
 
 
 def value(code):

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,6 +20,9 @@ TREES = Terminology([Concept("snomed:42343007", maps_to="icd10cm:I50.9")])
         ("icd10cm:I10", "icd9cm:401"),  # three targets
         ("icd10cm:I50", "icd9cm:428"),  # a category
         ("icd9cm:428", "icd10cm:I50"),
+        ("icd10cm:N39", "icd9cm:599"),  # most of its codes are incontinence, and most of its patients have an infection
+        ("icd9cm:599", "icd10cm:N39"),
+        ("icd10cm:E03", "icd9cm:244"),  # and not congenital hypothyroidism
         ("icd10cm:E11.311", "icd9cm:250.50"),  # a combination with two codes of the eye chapter
         ("icd10cm:I25.10", "icd9cm:414.0"),  # one target of three is in another block
         ("icd10cm:N18.30", "icd9cm:585.3"),  # newer than the GEMs
@@ -52,6 +58,15 @@ def test_a_translation_stands_at_or_above_a_target(system, place):
     code, other = f"{system}:{lines[place % len(lines)].split()[0]}", OTHER_REVISION[system]
     if node := TREES.translate(code, other):
         assert any(node in TREES.lineage(target) for target in TREES.targets(code, other))
+
+
+def test_each_usual_meaning_stands_above_one_of_its_targets():
+    script = (Path(__file__).parents[3] / "scripts/gem_tables.py").read_text().partition("USUAL_MEANINGS")[2]
+    for source, target in re.findall(r"\b([A-Z]?\d{2,3})=([\w.]+)", script):
+        system = "icd9cm" if source.isdigit() else "icd10cm"
+        other, code = OTHER_REVISION[system], f"{system}:{source}"
+        assert TREES.translate(code, other) == f"{other}:{target}"
+        assert any(f"{other}:{target}" in TREES.lineage(own) for own in TREES.targets(code, other)), code
 
 
 def test_procedures_have_titles_and_ancestors():
