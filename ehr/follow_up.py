@@ -18,6 +18,7 @@ from ehr.counterparts import REVISIONS, category_in, counterparts
 from ehr.encounter import Encounter, timestamp
 from ehr.terminology.codes import ICD, system_of
 from ehr.terminology.trees import Terminology
+from ehr.timeline.outcomes import is_transfer
 
 DEATH, READMISSION = "death", "readmission"
 CENSORED, OCCURRED, DIED_FIRST = 0, 1, 2
@@ -104,7 +105,7 @@ def _deaths(records: Sequence[Encounter], died: int | None, as_of: int | None) -
 
 
 def _readmissions(records: Sequence[Encounter], died: int | None, as_of: int | None) -> Iterator[Time | None]:
-    """From a live discharge to the next admission. A stay that ends inside another stay is not a discharge."""
+    """From a live discharge to the next admission. A transfer, or a stay that ends inside another, is no discharge."""
     stays = [record for record in records if record.get("kind") == "inpatient" and "start" in record]
     stays.sort(key=lambda stay: timestamp(stay["start"]))
     starts = [timestamp(stay["start"]) for stay in stays]
@@ -116,7 +117,8 @@ def _readmissions(records: Sequence[Encounter], died: int | None, as_of: int | N
         end, discharged = timestamp(record["end"]), day_number(record["end"])
         later = max(bisect_left(starts, end), bisect_right(starts, timestamp(record["start"])))
         readmitted = day_number(stays[later]["start"]) if later < len(stays) else None
-        if (died is not None and died <= discharged) or in_hospital_until[later - 1] > end:
+        moved = later < len(stays) and is_transfer(record["end"], stays[later]["start"])
+        if moved or in_hospital_until[later - 1] > end or (died is not None and died <= discharged):
             yield None
         elif readmitted is not None and (died is None or readmitted <= died):
             yield _time(discharged, readmitted, OCCURRED, as_of)

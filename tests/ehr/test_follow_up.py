@@ -61,6 +61,11 @@ def test_only_an_admission_after_a_live_discharge_is_a_readmission():
     assert late[0] == [20, OCCURRED, day_number("2024-01-10")]
 
 
+def test_a_transfer_is_no_discharge():
+    records = [stay("2024-01-01T08:00", "2024-01-03T10:00"), stay("2024-01-03T10:15", "2024-01-09T12:00")]
+    assert times("readmission", records) == [None, [0, CENSORED, day_number("2024-01-09")]]
+
+
 def test_a_stated_time_is_kept_and_death_competes_with_it():
     outcomes = {
         "death": {"event": True, "days": 99.5},
