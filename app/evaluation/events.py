@@ -129,7 +129,7 @@ def score_events(
     """`tested` has every record of the queries' patients. `cohorts` has, for "model" and then for each baseline, each
     query's cohort as rows of `stored`.
     """
-    if not any(map(has_times, queries)):
+    if not any(map(has_times, queries)) or not _had_an_event(tested, terminology):
         return {}
     by_ids, followed = _follow([*stored, *tested], terminology)
     past, actual = (followed.times([by_ids[_ids(record)] for record in some]) for some in (stored, queries))
@@ -142,6 +142,12 @@ def score_events(
         if report := _score_event(past[name], len(stored), timed, own, followed.censoring[name]):
             reports[name] = report
     return reports
+
+
+def _had_an_event(records: Sequence[Record], terminology: Terminology) -> bool:
+    """This spares deriving the whole store's follow-up where there is nothing to score."""
+    series = _follow(records, terminology)[1].series
+    return any(counted.total(OCCURRED) for counted in series.values())
 
 
 def has_times(record: Record) -> bool:

@@ -31,6 +31,7 @@ def render(evaluation: Evaluation) -> str:
         rare=RARE,
         words=metrics.in_words(evaluation["settings"]["labels"]),
         findings=list(findings.findings(evaluation)),
+        result_within=findings.result_within,
         untested=findings.untested(evaluation),
         now=datetime.now().astimezone(),
     )

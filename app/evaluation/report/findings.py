@@ -6,13 +6,14 @@ from typing import NamedTuple
 from app.codebook.labels import spelt_out
 from app.evaluation.comparison import Compared, Result, figure
 from app.evaluation.evaluate import Evaluation
+from app.evaluation.events import MIN_CASES
 from app.evaluation.groups import AGE_BANDS, Forecast, Group
 from app.evaluation.retrieval import RetrievalReport
 from app.query.cohort import SMALL
 from app.query.retrieve import COHORT
 
 _WORST_FIRST: tuple[Result, ...] = ("too_few", "worse", "unclear", "better")
-_EXCEPTIONS = {"worse": "Worse for", "unclear": "No clear gain for", "too_few": "Too few test patients for"}
+_EXCEPTIONS = {"worse": "Worse for", "unclear": "No clear gain for", "too_few": "Too few cases to judge for"}
 _NOTABLE_BIAS = 0.1  # as a share of the observed figure
 _CENSORING = {
     "as_of": "Deaths that the records do not know of count as survival.",
@@ -32,24 +33,42 @@ def _result(compared: Compared) -> Result:
     return min((own["result"] for own in compared["against"].values()), key=_WORST_FIRST.index)
 
 
+def _name(group: str) -> str:
+    return group.lower().replace(":", "")
+
+
+def result_within(group: Group, metric: str) -> Result:
+    """A group in which an outcome hardly ever happened says little about it, however many patients it has."""
+    observed = group["means"].get("observed") if metric == "skill" else None
+    too_few = observed is not None and abs(observed) * group["queries"] < MIN_CASES
+    return "too_few" if too_few else _result(group["metrics"][metric])
+
+
 def _exceptions(overall: Compared, groups: Sequence[Group], metric: str) -> Iterator[str]:
     """The groups that do not share a gain. Where there is no gain at all, there is nothing to except."""
-    results = {group["group"]: _result(group["metrics"][metric]) for group in groups if metric in group["metrics"]}
+    results = {group["group"]: result_within(group, metric) for group in groups if metric in group["metrics"]}
     for wanted, words in _EXCEPTIONS.items() if _result(overall) == "better" else ():
-        if names := [name.lower().replace(":", "") for name, result in results.items() if result == wanted]:
+        if names := [_name(name) for name, result in results.items() if result == wanted]:
             yield f"{words}: {'; '.join(names)}."
 
 
-def _about(forecast: Forecast | None) -> Iterator[str]:
-    if forecast is None:
-        return
-    yield from _exceptions(forecast["skill"], forecast["groups"], "skill")
-    predicted, observed, interval = forecast["predicted"], forecast["observed"], forecast["bias_interval"]
-    if predicted is None or observed is None or not interval or _result(forecast["skill"]) == "too_few":
+def _bias(predicted: float | None, observed: float | None, interval: list[float] | None, whose: str) -> Iterator[str]:
+    if predicted is None or observed is None or not interval:
         return
     if interval[0] * interval[1] > 0 and abs(predicted - observed) > _NOTABLE_BIAS * abs(observed):
         side = "high" if predicted > observed else "low"
-        yield f"It runs {side}: cohorts stated {figure(predicted)}, and {figure(observed)} was observed."
+        yield f"It runs {side}{whose}: cohorts stated {figure(predicted)}, and {figure(observed)} was observed."
+
+
+def _about(forecast: Forecast | None) -> Iterator[str]:
+    if forecast is None or _result(forecast["skill"]) == "too_few":
+        return
+    yield from _exceptions(forecast["skill"], forecast["groups"], "skill")
+    yield from _bias(forecast["predicted"], forecast["observed"], forecast["bias_interval"], "")
+    for group in forecast["groups"]:
+        if result_within(group, "skill") != "too_few":
+            means, whose = group["means"], f" for {_name(group['group'])}"
+            yield from _bias(means["predicted"], means["observed"], group.get("bias_interval"), whose)
 
 
 def _outcome(name: str, skill: Compared, details: Forecast | None, size: int, *notes: str) -> Finding:
@@ -89,4 +108,4 @@ def untested(evaluation: Evaluation) -> list[str]:
     parts = (evaluation["retrieval"], evaluation["prediction"])
     tested = {group["group"] for part in parts if part for group in part["groups"]}
     expected = ["Sex: female", "Sex: male", *(f"Age: {band}" for band in AGE_BANDS)]
-    return [name.lower().replace(":", "") for name in expected if name not in tested]
+    return [_name(name) for name in expected if name not in tested]

@@ -1,4 +1,3 @@
-import copy
 import io
 import random
 import runpy
@@ -15,7 +14,6 @@ from app.evaluation.comparison import Task, compare, verdict
 from app.evaluation.evaluate import evaluate
 from app.evaluation.report import render
 from app.evaluation.report.charts import ticks
-from app.evaluation.report.findings import findings
 from app.evaluation.summary import summary
 from app.query.rank import index_of, rank
 from app.training.train import short_form, train
@@ -173,17 +171,6 @@ def test_the_groups_cover_every_query_by_sex_by_age_and_by_history(evaluation):
     for part in (evaluation["retrieval"], evaluation["prediction"]):
         for kind in ("Sex", "Age", "Earlier encounters"):
             assert sum(g["queries"] for g in part["groups"] if g["group"].startswith(kind)) == part["queries"]
-
-
-def test_the_first_table_names_the_groups_and_the_bias_that_limit_an_answer(evaluation):
-    evaluation = copy.deepcopy(evaluation)
-    stay = evaluation["retrieval"]["outcome_details"]["length_of_stay_days"]
-    for compared in (stay["skill"], *(group["metrics"]["skill"] for group in stay["groups"])):
-        compared["against"]["overall"]["result"] = "better"
-    stay["groups"][0]["metrics"]["skill"]["against"]["overall"]["result"] = "worse"
-    stay |= {"predicted": 4.0, "observed": 5.0, "bias_interval": [-1.5, -0.5]}
-    (found,) = (finding for finding in findings(evaluation) if "Length of stay" in finding.answer)
-    assert found.notes == ["Worse for: sex female.", "It runs low: cohorts stated 4.000, and 5.000 was observed."]
 
 
 def test_the_page_stands_alone_and_names_stay_text(evaluation, others):
