@@ -74,7 +74,7 @@ def _with(history: History, encounter: Encounter) -> History:
 
 
 def _with_home_drugs(history: History, encounter: Encounter) -> History:
-    """The drugs that the patient came with count as listed in the latest earlier encounter, or in one of their own."""
+    """Home medications count as listed in the latest earlier encounter. If there is none, they count as one."""
     if not (home := encounter.get("home_medications")):
         return history
     number, known = max(history.encounters, 1), history.codes["medications"]

@@ -1,4 +1,4 @@
-"""The codes that a person can pick, and the words for them."""
+"""Searches for codes, and describes them."""
 
 import math
 from collections import Counter
@@ -13,7 +13,7 @@ from app.codebook.choices import Added, Choices
 from app.codebook.stored import KINDS, Kind, Stored
 from app.codebook.words import words
 from app.indexing.serving import ServingState
-from ehr.counterparts import category_in
+from ehr.counterparts import REVISIONS, category_in
 from ehr.terminology import analytes
 from ehr.terminology.codes import normalize
 from ehr.terminology.units import normal_unit
@@ -25,26 +25,28 @@ _QUALIFIERS = words(
     "onset stable advanced early longstanding controlled uncontrolled poorly well decompensated compensated attack"
 )
 _CLOSE = 1.8  # the cost up to which a match of all the words beats one without the qualifiers
-_STORED_FIRST = 0.3  # too little to put a stored, specific code before the general one
-_STORED_AFTER = 3
+_STORED_FIRST = 0.3  # the bonus of a common code for first place, too small to put a specific code before a general one
+_STORED_AFTER = 3  # its bonus for the later places
 
 
 class Described(TypedDict):
     """`label` is the title, or else words made from the code. `category` is what related diagnoses share.
-    `family` is the category in ICD-10-CM where there is just one, so that diagnoses pair across the revisions.
+    `categories` has its category in each revision of ICD, where there is just one, so that diagnoses pair across them.
 
     `count` is how often stored encounters list it or a code under it. A result has its commonest `form`, the `units`
     in which it may be given, the stored ones first, and the `values` that several patients have as text.
+    `assumed_unit` is the unit in which the model reads a bare number.
     """
 
     code: str
     title: str | None
     label: str
     category: str
-    family: str
+    categories: list[str]
     count: int | None
     form: NotRequired[Literal["number", "boolean", "text"]]
     units: NotRequired[list[str]]
+    assumed_unit: NotRequired[str]
     values: NotRequired[list[str]]
 
 
@@ -57,7 +59,7 @@ class Codebook:
 
     def __init__(self, serving: ServingState, least: int = 1, before: "Codebook | None" = None) -> None:
         self.population, self._stored = serving.population, Stored(serving.population, serving.terminology, least)
-        self.terminology = self._stored.terminology
+        self.terminology, self.retriever = self._stored.terminology, serving.model and serving.model.retriever
         unchanged = before and before._added.concepts is self.terminology.added
         self._added: Added = before._added if before and unchanged else Added(self.terminology.added)
         self._choices = lru_cache(len(KINDS))(lambda kind: Choices(kind, self._stored, self._added, self.label))
@@ -66,6 +68,8 @@ class Codebook:
         title = self.terminology.title
         if own := title(code):
             return own
+        if (match := analytes.find(code)) and match.unit:  # `temperature_f` may be given in Celsius
+            return match.analyte.title
         if above := next(filter(None, map(title, self.terminology.lineage(code))), None):
             return f"{above} ({code.partition(':')[2]})"
         return labels.spelt_out(code)
@@ -86,7 +90,7 @@ class Codebook:
             "title": self.terminology.title(code),
             "label": self.label(code),
             "category": self.terminology.levels(code).category,
-            "family": category_in(code, "icd10cm", self.terminology),
+            "categories": sorted({category_in(code, revision, self.terminology) for revision in REVISIONS}),
             "count": self._count(code, kinds) or forms.total(),
         }
         match = analytes.find(self.terminology.standard(code)) if "observations" in kinds else None
@@ -97,6 +101,8 @@ class Codebook:
             known = set(map(normal_unit, units))
             more = match.analyte.units if match and item["form"] == "number" else ()
             item["units"] = [*(units if forms else ()), *(unit for unit in more if normal_unit(unit) not in known)]
+            if self.retriever and (assumed := self.retriever.features.unit_of(code, "")):
+                item["assumed_unit"] = assumed
             if "text" in forms:
                 item["values"] = self._stored.values(code)
         return item
@@ -141,6 +147,7 @@ _latest: dict[int, Codebook] = {}
 def codebook(serving: ServingState, least: int = 1) -> Codebook:
     """`least` is the smallest count of which the caller may know."""
     book = _latest.get(least)
-    if not book or book.population is not serving.population:
+    retriever = serving.model and serving.model.retriever
+    if not book or book.population is not serving.population or book.retriever is not retriever:
         book = _latest[least] = Codebook(serving, least, book)
     return book

@@ -5,9 +5,27 @@ from functools import cache
 
 from ehr.terminology import shipped
 
-_LOWER_CASE = {"s", "vs", "mg", "kg", "cm", "mm", "ml", "dl", "lb", "lbs", "pct", "30d", "90d", "24h", "2nd", "3rd"}
+_LOWER_CASE = {
+    "s",
+    "w",
+    "vs",
+    "mg",
+    "kg",
+    "cm",
+    "mm",
+    "ml",
+    "dl",
+    "lb",
+    "lbs",
+    "pct",
+    "30d",
+    "90d",
+    "24h",
+    "2nd",
+    "3rd",
+}
 _OUTCOMES = {
-    "died": "Died",
+    "died": "Died during the encounter",
     "length_of_stay_days": "Length of stay, days",
     "readmitted_30d": "Readmitted within 30 days",
 }

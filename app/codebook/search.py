@@ -1,4 +1,4 @@
-"""An index of names by their words. A match's cost is how much the name says beyond what was typed."""
+"""An index of names by their words. The more words a name has that were not typed, the more a match costs."""
 
 import re
 from bisect import bisect_left
@@ -58,7 +58,7 @@ def _weights(name: str) -> dict[str, float]:
 
 
 class Index:
-    """The names that hold each word stand together, in the words' order, so a prefix selects one slice."""
+    """An inverted index. Its posting lists are stored in the order of their words, so a prefix selects one slice."""
 
     def __init__(self, terms: Iterable[Term]) -> None:
         self.codes: list[str] = []

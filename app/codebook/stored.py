@@ -17,7 +17,7 @@ _MOST_VALUES = 50
 
 
 class Stored:
-    """A code with a count under `least` is treated as one that nobody has, and so is that of a deleted encounter."""
+    """A code with a count under `least`, or one that only deleted encounters had, is treated as absent."""
 
     def __init__(self, population: Population, terminology: Terminology, least: int) -> None:
         self._population, self._least = population, least

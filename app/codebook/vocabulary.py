@@ -27,7 +27,7 @@ _LONGEST_PHRASE = 5
 
 
 def _everyday(system: str) -> Iterator[Term]:
-    """A list has its commonest entries first, and they win a tie."""
+    """The shorthand and lay names in our own lists. The commonest come first, and win a tie."""
     for name, systems in _LISTS.items():
         for names, *codes in shipped.rows(name) if system in systems else ():
             for code in codes[systems.index(system)].split():
@@ -44,7 +44,7 @@ def code_cost(code: str) -> float:
 
 
 def _titles(system: str) -> Iterator[Term]:
-    """ICD-10's codes of seven characters repeat their parents' words, and are found by code, or if they are stored."""
+    """Leaves out seven-character codes, which repeat their parents' words. The store's own index has those in use."""
     if system in _SELDOM:
         titles = ((code, concept.title or "") for code, concept in built_in(system).items())
     else:

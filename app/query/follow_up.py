@@ -151,7 +151,7 @@ def _next_encounters(
 ) -> NextEncounters:
     returned = [follow_up for follow_up in cohort if "new" in follow_up]
     listed = [follow_up["recurring"] + follow_up["new"] for follow_up in returned]
-    # Where the cohort has both revisions of ICD, it is told in the commoner one.
+    # Where the cohort has both revisions of ICD, its diagnoses are listed in the commoner one.
     revisions = [revision_of(terminology.levels(codes[0]).category) for codes in listed if codes]
     revision = max(("icd10cm", "icd9cm"), key=revisions.count)
     category = categories_in(revision, terminology)

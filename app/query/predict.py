@@ -5,6 +5,7 @@ from typing import NotRequired
 
 from app.indexing.serving import ServingState
 from app.query.schemas import MAX_HISTORY, PredictQuery, the_one_of
+from app.query.unlike import like_age
 from app.store import reading
 from app.store.audit import Event
 from app.store.database import Database
@@ -12,13 +13,17 @@ from ehr.encounter import Encounter, in_order
 from ehr.errors import NearcaseError, Notice
 from ehr.follow_up import has_died
 from ehr.readers.fhir.bundle import bundle_history
-from model.prediction.predictor import Levels, Prediction
+from model.prediction.predictor import Basis, Levels, Prediction
 
 
 class Predicted(Prediction):
-    """`history` is what was made of a Bundle."""
+    """`informative`: whether, on held-out patients, the predictor beat both frequency and the patient's own history.
+
+    `history` is what was made of a Bundle.
+    """
 
     model: str
+    informative: bool
     history: NotRequired[Sequence[Encounter]]
 
 
@@ -49,9 +54,26 @@ def predict(database: Database, serving: ServingState, query: PredictQuery, even
         levels = Levels(chapter=[], block=[], category=[])
     else:
         prediction = model.predictor.predict(history, query.get("k", 10), query.get("system"), serving.terminology)
-        warnings += prediction["warnings"]
+        warnings += _about_age(history, model.predictor.basis) + prediction["warnings"]
         levels = prediction["levels"]
-    answer = Predicted(model=model.id, warnings=warnings, basis=model.predictor.basis, levels=levels)
+    # The verdict is the one form of this finding that the cards of all releases have.
+    informative, basis = "Prediction beats" in model.card.get("verdict", ""), model.predictor.basis
+    answer = Predicted(model=model.id, informative=informative, warnings=warnings, basis=basis, levels=levels)
     if given == "bundle":
         answer["history"] = history
     return answer
+
+
+def _about_age(history: Sequence[Encounter], basis: Basis) -> list[Notice]:
+    """The model gives a newborn the diagnoses of the youngest patients that it knows, who may be adults."""
+    age = next((encounter["age"] for encounter in reversed(history) if "age" in encounter), None)
+    if age is None or not (ages := basis.get("ages")):
+        return []
+    youngest, oldest = ages
+    if youngest - like_age(age) <= age <= oldest + like_age(age):
+        return []
+    detail = (
+        f"The model learned from patients aged {int(youngest)} to {int(oldest)}, "
+        "so these diagnoses and their chances may not apply to this one"
+    )
+    return [{"code": "unusual_age", "detail": detail, "items": []}]

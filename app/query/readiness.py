@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from app.codebook.codes import codebook
 from app.indexing.serving import Follower
 from app.query.candidates import FIXED_PLACES
 from app.query.predict import predict
@@ -20,7 +21,7 @@ from model.retrieval.score import count_holders
 
 
 def warm_up(follower: Follower) -> str | None:
-    """Answers an encounter, so that no caller waits for trees to load or kernels to compile. Gives the model's id."""
+    """Asks each kind of question once, so that no caller waits for tables or kernels. Gives the model's id."""
     database, serving = follower.service.database, follower.serving()
     with database.connected() as connection:
         records = reading.latest(connection, 1)
@@ -31,6 +32,7 @@ def warm_up(follower: Follower) -> str | None:
     count_holders(np.zeros(1, np.uint32), NO_HITS.vectors, NO_HITS.starts)  # a small store's queries never call it
     with suppress(NearcaseError):
         predict(database, serving, {"history": [encounter]}, Event("warm-up"))
+    codebook(serving).find("a1", None, 1)  # this text is looked up both as a word and as a code
     return serving.state.model_id
 
 

@@ -17,7 +17,7 @@ def _is_pregnant(encounter: Encounter) -> bool:
     return any("pregnancy" in kinds_of(code) for code in encounter.get("diagnoses", ()))
 
 
-def _like_age(age: float) -> float:
+def like_age(age: float) -> float:
     """How many years apart two patients may be. A year matters more to an infant than to an adult."""
     return min(2 + age, 5 + age / 5) if age < ADULT else 10 + age / 5
 
@@ -28,8 +28,8 @@ def notices(query: Encounter, cohort: Sequence[Record]) -> list[Notice]:
         details.append(_NOT_PREGNANT)
     if "age" in query:
         age, ages = query["age"], sorted([record["age"] for record in cohort if "age" in record])
-        if ages and ages[(len(ages) - 1) // 2] > age + _like_age(age):
+        if ages and ages[(len(ages) - 1) // 2] > age + like_age(age):
             details.append(_OTHER_AGE.format("older"))
-        elif ages and ages[len(ages) // 2] < age - _like_age(age):
+        elif ages and ages[len(ages) // 2] < age - like_age(age):
             details.append(_OTHER_AGE.format("younger"))
     return [{"code": "unlike_cohort", "detail": ". ".join(details), "items": []}] if details else []

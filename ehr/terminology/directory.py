@@ -1,4 +1,4 @@
-"""The products of the FDA's NDC Directory, boiled down to ingredients, their names and their classes.
+"""The products of the FDA's NDC Directory, reduced to ingredients, their names and their classes.
 
 `scripts/drug_tables.py` makes the shipped tables this way, and `nearcase terminology add` reads a newer download.
 """
@@ -90,7 +90,7 @@ def _ingredient_names(products: list[Product]) -> dict[str, Name]:
 
 
 def _ordinary_words(products: list[Product]) -> set[str]:
-    """Words that tell no brand: those of forms, routes, classes and diseases, and those after many brands."""
+    """Words that do not identify a brand: those of forms, routes, classes and diseases, and those after many brands."""
     following = defaultdict(set)
     for first, *rest in filter(None, (words(product.brand) for product in products)):
         for word in rest:

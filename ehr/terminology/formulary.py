@@ -92,7 +92,7 @@ class Formulary:
         return tuple(sorted(one for one in kept if not any(other.startswith(f"{one} ") for other in kept)))
 
     def ingredients(self, name: str) -> tuple[str, ...]:
-        """What stands in brackets counts only if the rest names no drug, and so does a brand after the first word."""
+        """Text in brackets, or a brand after the first word, counts only if the rest of the name has no drug."""
         text = _NEGATED.sub(" ", _plain(name))
         for part in dict.fromkeys([_ASIDE.sub(" ", text), text]):
             found = self._found(part)

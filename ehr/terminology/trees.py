@@ -76,7 +76,7 @@ def _built_in_parent(code: str) -> str | None:
 
 
 class Terminology:
-    """An immutable view of the built-in trees under the user's concepts."""
+    """An immutable view of the built-in trees together with the user's concepts."""
 
     def __init__(self, added: Iterable[Concept] = (), edition: int = EDITION) -> None:
         self.added = {concept.code: concept for concept in added}
@@ -113,7 +113,7 @@ class Terminology:
         return code in self.added or (system in ICD and listed in built_in(system))
 
     def standard(self, code: str) -> str:
-        """Where the user's mappings lead, as from an NDC to its ATC code, and then the drug table's."""
+        """Follows the user's mappings, such as from an NDC to its ATC code, and then those of the drug table."""
         seen = {code}
         while (target := self._target(code)) and target not in seen:
             code = target

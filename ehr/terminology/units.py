@@ -125,7 +125,7 @@ def unit_of(name: str, unit: str) -> str:
 
 
 def _measure(unit: str, analyte: Analyte | None) -> tuple[list[str], float]:
-    """A unit's kinds, numerator first, and its size. Amounts become masses where the analyte allows."""
+    """A unit's dimensions, numerator first, and its size. Moles become mass where the molar mass is known."""
     kinds, total = [], 1.0
     for place, part in enumerate(unit.split("/")):
         _, kind, size = _atom(part.lower())

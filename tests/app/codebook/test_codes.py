@@ -149,9 +149,9 @@ def test_added_concepts_are_found_under_the_field_of_their_system(empty):
     assert found(empty, "lasix", field="diagnoses") == ["snomed:2"]
 
 
-def test_both_revisions_share_a_family(clinic):
+def test_both_revisions_share_their_categories(clinic):
     described = clinic.http.post("/codes/describe", json={"codes": ["icd9cm:428.0", "icd10cm:I50.9"]}).json()["items"]
-    assert [item["family"] for item in described] == ["icd10cm:I50"] * 2
+    assert [item["categories"] for item in described] == [["icd10cm:I50", "icd9cm:428"]] * 2
 
 
 def test_a_result_is_described_under_any_of_its_names(clinic):

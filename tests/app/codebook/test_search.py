@@ -15,7 +15,9 @@ def book(amounts, least=1, titles=None):
     """`amounts` has a count for each "kind name" or "kind name form"."""
     counts = {(*key.split(maxsplit=2), "")[:3]: amount for key, amount in amounts.items()}
     population = Population(counts, titles or {})
-    return Codebook(SimpleNamespace(population=population, terminology=TABLES.with_titles(population.titles)), least)
+    return Codebook(
+        SimpleNamespace(model=None, population=population, terminology=TABLES.with_titles(population.titles)), least
+    )
 
 
 def found(codebook, typed, kind=None, limit=20):

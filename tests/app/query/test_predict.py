@@ -1,6 +1,9 @@
+import numpy as np
 import pytest
 
+from app.evaluation.comparison import Task, compare, verdict
 from ehr.follow_up import has_died
+from model.metrics import average
 from model.prediction.history import by_patient
 from tests.support.site import anonymous, train_on
 
@@ -30,6 +33,23 @@ def test_a_patient_who_has_died_has_no_next_encounter(site):
         assert answer["levels"] == {"chapter": [], "block": [], "category": []}
         assert [warning["code"] for warning in answer["warnings"]] == ["deceased"]
     assert site.http.post("/predict", json={"history": [alive]}).json()["levels"]["category"]
+
+
+@pytest.mark.parametrize("settings", ["sqlite"], indirect=True)
+def test_an_answer_says_when_the_model_is_untested_or_never_saw_such_an_age(site, model, monkeypatch):
+    def predicted(age):
+        return site.http.post("/predict", json={"history": [{"age": age, "diagnoses": ["icd10cm:I50.9"]}]}).json()
+
+    served = site.http.app.state.follower.serving().model
+    monkeypatch.setitem(served.predictor.basis, "ages", [18, 90])
+    unusual = {age: "unusual_age" in [it["code"] for it in predicted(age)["warnings"]] for age in (0.01, 16, 95, 130)}
+    assert unusual == {0.01: True, 16: False, 95: False, 130: True}
+    base, patients = np.linspace(0, 1, 30), list(map(str, range(30)))
+    for lead, tested, informative in ((1, 30, True), (0, 30, False), (1, 19, False)):
+        leads = {"model": 1, "history": 0, "frequency": 1 - lead}
+        scores = {method: {"recall@10": average(base[:tested] + own)} for method, own in leads.items()}
+        monkeypatch.setitem(served.card, "verdict", verdict(Task("Prediction", compare(scores, patients[:tested]))))
+        assert predicted(70)["informative"] == informative
 
 
 def test_bad_queries(site, records):

@@ -105,21 +105,22 @@ def test_what_happened_next_and_what_may_come(page, hospital, example):
 
 
 def test_a_neighbour_shows_what_differs_and_the_unlike_stand_apart(page, hospital, store):
-    rare = {"age": 60, "sex": "male", "diagnoses": ["icd10cm:G35", "icd10cm:E03.9", "icd10cm:I50.9"]}
-    glucose = [{"loinc:2345-7": {"value": value, "unit": "mg/dL"}} for value in (332, 419)]
+    rare = {"age": 60, "sex": "male", "diagnoses": ["icd10cm:G40.3", "icd10cm:E03.9", "icd10cm:E11.9"]}
+    glucose = [{"loinc:2345-7": value} for value in ({"value": 18.4, "unit": "mmol/L"}, 419)]
     store(
         copy_of(rare, "asked", observations=glucose[0]),
         copy_of(
             rare,
             "twin",
             observations=glucose[1],
-            diagnoses=["icd10cm:G35", "icd9cm:428.0"],
+            diagnoses=["icd10cm:G40", "icd9cm:250"],
             outcomes={"charges": 1_234_567.8},
         ),
     )
     visit(page, hospital.key, encounter="asked-1")
     twin = page.locator(".neighbors > ol .neighbor")
-    expect(twin).to_contain_text("Glucose 419 mg/dL (this patient: 332 mg/dL)")
+    expect(twin).to_contain_text("Glucose 419 mg/dL (this patient: 18.4 mmol/L)")
+    expect(twin.locator(".shares").first).to_contain_text("Shares this category")
     expect(twin.locator(".lacks")).to_have_text("Lacks Hypothyroidism")
     expect(page.locator(".apart .neighbor")).to_have_count(9)
     expect(page.get_by_role("row", name="Charges")).to_contain_text("1.23M")

@@ -1,4 +1,4 @@
-// Asks both questions about the editor's patient, and keeps the answers from passing for another patient's.
+// Asks both questions about the editor's patient, and marks the answers as outdated when the patient changes.
 
 import { label } from "./codebook.js";
 import { byId, fill, h, onSubmit } from "./dom.js";

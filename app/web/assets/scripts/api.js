@@ -7,7 +7,7 @@ const STORED = "nearcase";
 const storage = tabStorage();
 let credentials = JSON.parse(storage?.getItem(STORED) ?? "null");
 
-/** Inside an EHR's frame the browser may deny it. A key then lasts until the page is reloaded. */
+/** A browser may deny session storage inside an EHR's frame. A key then lasts until the page is reloaded. */
 function tabStorage() {
   try {
     return sessionStorage;

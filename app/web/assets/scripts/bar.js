@@ -1,4 +1,4 @@
-// One bar, with an interval and a mark to compare it with. The figures stand beside it, so it is hidden from readers.
+// A bar with an interval and a reference mark. Screen readers skip it, since its figures stand beside it.
 
 import { h } from "./dom.js";
 

@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { h } from "./dom.js";
-import { bare, shortCode, system } from "./format.js";
+import { bare, shortCode, system, value } from "./format.js";
 
 const BATCH = 10_000;
 const LONG = 48; // characters; in a list, a longer title gives way to its category's
@@ -15,10 +15,17 @@ export function remember(item) {
 }
 
 /** What the server knows of a code. A stored result has its `form`, and its `units` or `values`. */
-export const described = (code) => known.get(code) ?? { code, label: code, family: code };
+export const described = (code) => known.get(code) ?? { code, label: code, categories: [code] };
 
 /** Whether two diagnoses are of one category, even if one is in ICD-9 and the other in ICD-10. */
-export const related = (a, b) => category(a) === category(b) || described(a).family === described(b).family;
+export const related = (a, b) =>
+  described(a).categories.includes(category(b)) || described(b).categories.includes(category(a));
+
+/** A result. A bare number gets the unit in which it is read, so that it is not taken to be in another one. */
+export function result(name, fact) {
+  const { assumed_unit: unit } = described(name);
+  return value(typeof fact === "number" && unit ? { value: fact, unit } : fact);
+}
 
 /** Results that have the same label are told apart by their codes, or by their systems where those are words. */
 export function label(code) {
@@ -57,7 +64,7 @@ export async function learn(codes, signal) {
   }
 }
 
-/** Gives the codes that the server has no title for the ones that came with them, by their part after the colon. */
+/** Labels untitled codes with the `titles` of a pasted record, whose keys are codes without their system. */
 export function adopt(codes, titles) {
   for (const item of codes.map((code) => known.get(code))) {
     if (!item.title && titles.has(bare(item.code))) item.label = titles.get(bare(item.code));

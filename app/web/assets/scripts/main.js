@@ -47,7 +47,7 @@ async function askToSignIn(message) {
   (offered ? signIn.querySelector("a") : signIn.elements.key).focus();
 }
 
-/** With `key`, a refusal is explained. Without, it only means that nobody has signed in yet. */
+/** A refusal is shown as an error only if a `key` was given. Otherwise nobody has signed in yet. */
 async function enter(key) {
   if (key) setKey(key);
   try {

@@ -6,12 +6,12 @@ import { capital, counted, day } from "./format.js";
 
 const NAMED = 5;
 
-/** Nothing where the source does not rank the diagnoses, unless there is only one. */
+/** The principal diagnosis. An unranked list has none, unless it holds only one. */
 export function principal({ diagnoses = [], diagnoses_ranked: ranked = true }) {
   return ranked || diagnoses.length === 1 ? diagnoses[0] : undefined;
 }
 
-/** The principal diagnosis. Without one, no diagnosis may stand for the others. */
+/** The principal diagnosis in words, or a list of the diagnoses where there is no principal one. */
 export function reason(encounter) {
   const { diagnoses = [] } = encounter;
   if (principal(encounter)) return label(principal(encounter));

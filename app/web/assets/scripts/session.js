@@ -6,17 +6,17 @@ let session;
 
 export const may = (scope) => session?.scopes.includes(scope) ?? false;
 
-/** Without this, a person gets summaries alone. */
+/** A person who may not see records gets only summaries. */
 export const maySeeRecords = () => may("query");
 
-/** A new page is the one sure way to leave nothing of a patient behind. */
+/** Reloads the page, which is the only sure way to clear all patient data from it. */
 function leave(reason) {
   setKey(null);
   location.hash = reason ? `failed=${reason}` : "";
   location.reload();
 }
 
-/** Asking is not activity, so an idle sign-in still ends, and its 401 then clears the screen. */
+/** Polling does not extend a sign-in, so an idle one still expires, and the 401 then clears the screen. */
 function checkWhenDue({ ends_in: seconds }) {
   if (seconds === null) return;
   const again = () =>

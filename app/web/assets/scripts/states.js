@@ -1,7 +1,7 @@
 // What stands in an answer's place: waiting, slow, empty or failed. And the warnings that stand above one.
 
 import { Problem } from "./api.js";
-import { isCode, titled } from "./codebook.js";
+import { isCode, label, titled } from "./codebook.js";
 import { announce, button, fill, h } from "./dom.js";
 import { counted } from "./format.js";
 
@@ -22,7 +22,16 @@ const HEADINGS = {
   unreachable: "Nearcase cannot be reached",
 };
 const LASTING = ["forbidden", "invalid_input", "no_predictor", "not_found", "nothing_usable"];
-const GRAVE = ["deceased", "no_close_match", "partial_chart"];
+const GRAVE = [
+  "deceased",
+  "extreme_values",
+  "impossible_values",
+  "no_close_match",
+  "partial_chart",
+  "unlike_cohort",
+  "unproven",
+  "unusual_age",
+];
 const running = new WeakMap();
 
 export const sentence = (text) => (/[.?]$/.test(text) ? text : `${text}.`);
@@ -76,7 +85,8 @@ export const codesIn = (warnings) => warnings.flatMap(({ items }) => items.slice
 export function notices(warnings) {
   const grave = ({ code }) => GRAVE.includes(code);
   return [...warnings.filter(grave), ...warnings.filter((warning) => !grave(warning))].map((warning) => {
-    const { detail, items } = warning;
+    const { items } = warning;
+    const detail = warning.detail.replace(/(?<=\bIs )\S+(?= in )/g, (name) => label(name).toLowerCase());
     if (!items.length) return h(grave(warning) ? "p.notice.grave" : "p.notice", {}, sentence(detail));
     const named = items.slice(0, NAMED_ITEMS).map((item) => h("li", {}, isCode(item) ? titled(item) : item));
     const rest = items.length > NAMED_ITEMS && h("li", {}, `and ${items.length - NAMED_ITEMS} more`);

@@ -54,7 +54,7 @@ function idList(ids) {
   return h("details", {}, h("summary", {}, counted(ids.length, "patient")), ids.slice(0, NAMED).join(", "), rest);
 }
 
-/** The part that `patient` had in an entry, or without one, everybody's. Entries of release 0.1.0 have no parts. */
+/** The role of `patient` in an entry, or every patient's role if none is given. Release 0.1.0 recorded no roles. */
 function parts(entry, patient) {
   const groups = Object.entries(PARTS).filter(([part]) => entry[part]?.length);
   if (patient)
@@ -75,7 +75,7 @@ function entryCells(entry, patient) {
   ];
 }
 
-/** The days that were typed are the reader's own, as the times on the page are. */
+/** A typed date is in the browser's time zone, like the times on the page. */
 function search() {
   const { patient_id: patient, actor, since, until, routine } = form.elements;
   const time = ({ value }, clock) => value && new Date(`${value}T${clock}`).toISOString();

@@ -44,7 +44,7 @@ export function watchJobs(whenEnded) {
   look();
 }
 
-/** The server refuses if `active`, which the page showed as the active model, no longer is. */
+/** `active` is the model that the page shows as active. The server refuses if it has changed. */
 export async function reindex(model, active) {
   fill(byId("job-error"));
   try {

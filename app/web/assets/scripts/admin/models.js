@@ -19,7 +19,7 @@ const HEADLINES = 3;
 const score = (value) => value?.toFixed(3) ?? "–";
 let active;
 
-/** The most telling come first. `labels` are what the model was trained to make neighbours agree on. */
+/** The metrics' names, the most important first. `labels` is the field that the model was trained to predict. */
 const meanings = (labels) => ({
   likeness: "Likeness of diagnoses, results and age",
   "drug_skill@10": `True shares of ${labels}, 10 nearest`,

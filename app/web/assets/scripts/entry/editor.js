@@ -1,4 +1,4 @@
-// The patient being asked about. However they came, they end up here, where they can be read and changed.
+// The form that holds the patient, whether typed, opened, pasted or launched from a chart.
 // The form's `reset` event tells the rest of the page that another patient has taken their place.
 
 import { adopt, codesOf, learn, respelt } from "../codebook.js";

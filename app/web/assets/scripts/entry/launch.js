@@ -24,6 +24,6 @@ export function openLaunched(launch) {
   present(place, read, state("Reading the chart", "The EHR may take up to half a minute"));
 }
 
-// As with any other way in, what is done to the patient meanwhile wins.
+// If the user enters another patient while the chart loads, that patient is kept.
 for (const action of ["input", "submit", "reset"]) editor.form.addEventListener(action, stop, { capture: true });
 for (const form of [byId("open"), byId("paste-form")]) form.addEventListener("submit", stop);

@@ -38,7 +38,7 @@ export function wording(name, given) {
 }
 
 /** A unit that is typed after the number moves to the unit's own control. */
-export function measurement(name, given, unit) {
+function measurement(name, given, unit) {
   const attributes = { "aria-label": label(name), value: given, required: true, maxlength: 100, enterkeyhint: "next" };
   const [input, units] = [h("input.number", attributes), unitSelect(name, unit)];
   const parsed = () => MEASUREMENT.exec(input.value.trim());

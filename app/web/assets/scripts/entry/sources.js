@@ -6,7 +6,7 @@ import { maySeeRecords } from "../session.js";
 import { sentence } from "../states.js";
 import * as editor from "./editor.js";
 
-// These come after the server has validated the record, so it can be loaded, and the answers will say what is lacking.
+// The server gives these errors only for a valid record, so it is loaded, and the answers explain what is missing.
 const VALID = ["no_model", "no_predictor", "nothing_usable"];
 const dialog = byId("paste");
 const [openForm, pasteForm] = [byId("open"), byId("paste-form")];
@@ -17,7 +17,7 @@ function cancelLoading() {
   for (const form of [openForm, pasteForm]) form.removeAttribute("aria-busy");
 }
 
-/** Whatever is done to the patient meanwhile cancels this, so that a slow reply never replaces a later choice. */
+/** Any edit of the form cancels this request, so that a slow reply never replaces a later choice. */
 async function attempt(form, message, find) {
   cancelLoading();
   const { signal } = (controller = new AbortController());
@@ -32,7 +32,7 @@ async function attempt(form, message, find) {
   }
 }
 
-/** Spaces around an id come with copying it. They count only where the id is not found without them. */
+/** A copied id often has spaces around it. They are kept only if the id is not found without them. */
 function readTyped(kind, id, signal) {
   const read = (name) => call(`${kind}/${encodeURIComponent(name)}`, { signal });
   if (id === id.trim() || !id.trim()) return read(id);
@@ -91,7 +91,7 @@ function inOrder(encounters) {
   return ordered;
 }
 
-/** A summary is refused to a question that has an id. */
+/** The server refuses a summary query that contains an id. */
 const withoutIds = ({ patient_id, encounter_id, ...encounter }) => encounter;
 
 async function fromText(text, signal) {

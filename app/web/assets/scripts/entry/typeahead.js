@@ -111,7 +111,7 @@ export function typeahead({ title, placeholder, query, pick }) {
     entering = undefined;
   }
 
-  /** Takes `item`, or else the best match of the text. It waits its turn, since the first diagnosis is the principal. */
+  /** Picks `item`, or else the text's best match. Picks stay in order, since the first diagnosis is the principal. */
   function enter(item) {
     const text = takeText().trim();
     if (!entering) fill(missed);
@@ -156,7 +156,7 @@ export function typeahead({ title, placeholder, query, pick }) {
     element: h("div", {}, h("div.typeahead", {}, h("label", {}, title, input), list, note), missed),
     input,
     reset,
-    /** What was typed while a pick was on its way, and whether Enter ended it. It leaves the box. */
+    /** Removes and returns the text that was typed during a look-up, and says whether Enter ended it. */
     typedAhead: () => (entered.length ? { text: entered.shift(), ended: true } : { text: takeText(), ended: false }),
   };
 }

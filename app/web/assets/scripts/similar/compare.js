@@ -1,7 +1,7 @@
 // This patient beside a similar one: what is shared, and what differs.
 
 import { bar } from "../bar.js";
-import { label, titled } from "../codebook.js";
+import { label, result, titled } from "../codebook.js";
 import { byId, fill, h, heads } from "../dom.js";
 import { age, capital, day, percent, value } from "../format.js";
 import { partners } from "../record.js";
@@ -46,9 +46,10 @@ function codeRows(field, a, b) {
 }
 
 function valueRows(field, a, b, name, alike = new Set()) {
+  const shown = (key, fact) => (field === "observations" ? result(key, fact) : value(fact));
   const [ours, theirs] = [a, b].map((encounter) => new Map(Object.entries(encounter[field] ?? {})));
   return [...new Set([...ours.keys(), ...theirs.keys()])].map((key) => {
-    const [left, right] = [ours, theirs].map((side) => (side.has(key) ? value(side.get(key)) : undefined));
+    const [left, right] = [ours, theirs].map((side) => (side.has(key) ? shown(key, side.get(key)) : undefined));
     const match = left === right ? "same" : alike.has(key) ? "alike" : "differs";
     return { name: name(key), ours: left, theirs: right, match };
   });

@@ -1,4 +1,4 @@
-// The cumulative risk of one event over time. The table under it has the same figures, so it is hidden from readers.
+// The cumulative risk of one event over time. Screen readers skip it, since the table under it has the figures.
 
 import { h, svg } from "../dom.js";
 import { duration, percent } from "../format.js";

@@ -11,6 +11,12 @@ import { doubtNote, doubtTag, HIDDEN, rateLegend, rateRow, rateTable, scaleFor, 
 
 const DIAGNOSES = 10;
 const CLOCKS = { readmission: "from a live discharge" };
+const DEATHS = {
+  as_of: "Patients with no recorded death count as alive, so the risk is too low if the records miss some deaths.",
+  last_contact:
+    "These records know only of deaths during care, and follow each patient until their last visit. This is the " +
+    "risk for those who stayed in care or came back, and is not the mortality of all such patients.",
+};
 
 function eventRows({ name, n, informative, at }) {
   return at.map(({ days, risk, interval, at_risk, overall, at_least }) => {
@@ -20,7 +26,7 @@ function eventRows({ name, n, informative, at }) {
 }
 
 function eventView(event, source) {
-  const { name, n, informative, curve, at } = event;
+  const { name, n, informative, censoring, curve, at } = event;
   const top = scaleFor(at.flatMap(({ risk, interval, overall }) => [risk, overall, ...(interval ?? [])]));
   const row = ({ days, risk, interval, at_risk: atRisk, overall, hidden, at_least: atLeast }) => {
     const patients = atRisk === null ? "–" : `${atRisk} at risk`;
@@ -44,6 +50,7 @@ function eventView(event, source) {
         rateLegend(Boolean(curve)),
       ],
     },
+    name === "death" && DEATHS[censoring] && h("p.notice", {}, DEATHS[censoring]),
     curve && curveView(event),
     rateTable("Risk", `0–${percent(top)}`, h("tbody", {}, at.map(row))),
     !informative && doubtNote(),

@@ -10,9 +10,11 @@ import * as filters from "./filters.js";
 import { FEWEST, HIDDEN, tally } from "./rates.js";
 
 const ROWS = 5;
+const FAR_OUT = 1.5; // Tukey's fence, in interquartile ranges beyond a quartile
 
 function people({ age: ages, sex = {} }, asked) {
-  const middle = ages?.quartiles && `, middle half ${range(ages.quartiles, (years) => String(Math.floor(years)))}`;
+  const inYears = (years) => String(Math.floor(years));
+  const middle = ages?.quartiles?.[1] >= 2 && `, middle half ${range(ages.quartiles, inYears)}`;
   const own = asked.age !== undefined && ` (this patient: ${age(asked.age)})`;
   const years = typeof ages?.median === "number" && `Median age ${age(ages.median)}${middle || ""}${own || ""}`;
   const sexes = Object.entries(sex).filter(([, count]) => count);
@@ -60,11 +62,17 @@ function findingRow({ name, value: own, count }, cohort) {
   );
 }
 
-/** To require a number is to require one at least as far out, on the side of the median where this patient's lies. */
+/** Requires a value at or beyond this patient's, in the direction away from the cohort's median. */
 function requireResult({ name, unit, median, value: own }) {
   const [bounds, sign] =
     own === median ? [{ min: own, max: own }, "="] : own < median ? [{ max: own }, "≤"] : [{ min: own }, "≥"];
   return requireCell("observations", name, { ...bounds, unit: unit ?? undefined }, `${sign}\u00a0${own}`);
+}
+
+function isOutlier({ value: own, n, quartiles }) {
+  if (!quartiles || n < FEWEST) return false;
+  const [low, high] = quartiles;
+  return high > low && Math.max(low - own, own - high) > FAR_OUT * (high - low);
 }
 
 function resultRow(row, fact, size) {
@@ -74,12 +82,13 @@ function resultRow(row, fact, size) {
     " ",
     h("small", {}, quartiles && range(quartiles, level)),
   ];
+  const far = isOutlier(row) && h("small.notes", {}, `Far ${row.value > median ? "above" : "below"} the cohort`);
   const about = dotted(shownUnit(unit ?? ""), n > 0 && n < size && `recorded for ${n}`);
   return h(
     "tr",
     {},
     h("th", { scope: "row" }, label(name), " ", h("small", {}, about)),
-    h("td.own", {}, fact?.value ?? fact),
+    h(far ? "td.own.nobody" : "td.own", {}, fact?.value ?? fact, far),
     h("td.theirs", {}, spread || (n === 0 ? "None recorded" : HIDDEN)),
     requireResult(row),
   );

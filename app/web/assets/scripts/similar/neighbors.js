@@ -2,7 +2,7 @@
 
 import { bar } from "../bar.js";
 import { card } from "../card.js";
-import { brief, label, plain } from "../codebook.js";
+import { brief, category, label, plain, related, result } from "../codebook.js";
 import { downloadButton } from "../csv.js";
 import { button, h } from "../dom.js";
 import { counted, day, dotted, person, value } from "../format.js";
@@ -40,9 +40,13 @@ function likeness(asked, { shared, encounter }) {
   // A model whose labels are diagnoses does not read them, and so leaves them out of `shared`.
   const both = asked.diagnoses.filter((code) => encounter.diagnoses?.includes(code));
   const common = new Set([...shared.map(({ code }) => code), ...both]);
+  // A record that says only "Cardiac dysrhythmias" is in the category of a cardiac arrest, and need not be one.
+  const isFiner = (code) => (own) => own !== category(own) && related(own, code);
+  const isOnlyCategory = (code) =>
+    code === category(code) && !both.includes(code) && asked.diagnoses.some(isFiner(code));
   for (const code of common) {
-    const [own, other] = [ours, theirs].map((side) => side.has(code) && value(side.get(code)));
-    if (code === principal(encounter)) same.unshift("this diagnosis");
+    const [own, other] = [ours, theirs].map((side) => side.has(code) && result(code, side.get(code)));
+    if (code === principal(encounter)) same.unshift(isOnlyCategory(code) ? "this category" : "this diagnosis");
     else if (!other || theirs.get(code) === true) same.push(brief(code));
     else if (own === other) same.push(`${label(code)}: ${other}`);
     else alike.push(`${label(code)} ${other}${own ? ` (this patient: ${own})` : ""}`);

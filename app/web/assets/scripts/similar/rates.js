@@ -53,4 +53,4 @@ export const scaleFor = (shares) => [0.1, 0.2, 0.4, 0.6].find((top) => shares.ev
 export const doubtTag = () => h("span.tag", {}, "Not informative");
 
 export const doubtNote = () =>
-  h("p.muted.small", {}, "Not informative: in testing, cohorts predicted this no better than the overall figure.");
+  h("p.muted.small", {}, "Not informative: cohorts were not shown to predict this better than the overall figure.");

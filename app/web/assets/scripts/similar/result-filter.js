@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { unitSelect, wording, yesOrNo } from "../entry/result-fields.js";
 import { unit as shownUnit, value } from "../format.js";
 
-// Not of the type "number", which drops the "0." that a quick typist has begun with.
+// An input of type "number" would drop an unfinished "0." that was typed ahead, so this is a text input.
 const DECIMAL = { pattern: "-?(\\d+\\.?\\d*|\\.\\d+)", title: "A number, with a point for decimals", maxlength: 20 };
 
 /** Two inputs as a range. It refuses a start that lies past its end, in the words of `complaint`. */
