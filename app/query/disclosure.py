@@ -113,9 +113,12 @@ def _share(row: Share, everyone: _Group, noise: Noise) -> shape.SummaryShare:
 
 
 def _common(rows: Iterable[Share], everyone: _Group, noise: Noise) -> list[shape.SummaryShare]:
-    """They are sorted again, since the order of the exact counts would tell apart those that were rounded alike."""
+    """They are sorted again, since the order of the exact counts would tell apart those that were rounded alike.
+
+    Of those, the rarest overall comes first, because it says the most about the cohort.
+    """
     shown = [_share(row, everyone, noise) for row in rows if row["count"] >= MIN_COUNT]
-    return sorted(shown, key=lambda it: (-(it["count"] or 0), "at_least" not in it, it["code"]))
+    return sorted(shown, key=lambda it: (-(it["count"] or 0), "at_least" not in it, it["overall"] or 0, it["code"]))
 
 
 def _treatments(rows: list[Treatment], everyone: _Group, noise: Noise) -> list[shape.SummaryTreatment]:
