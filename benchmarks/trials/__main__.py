@@ -44,7 +44,7 @@ with ExitStack() as stack:
         "kills-postgres": lambda: kills.kills(rig(postgres.new_database()), 50),
         "switches": lambda: switches.switches(rig(), 20),
         "switches-postgres": lambda: switches.switches(rig(postgres.new_database()), 20),
-        "replicas": lambda: replicas.stay_ready(rig(postgres.new_database()), 250_000),
+        "replicas": lambda: replicas.stay_ready(rig(postgres.new_database()), 40_000),
         "postgres-stopped": lambda: outages.postgres_stopped(rig(postgres.new_database()), postgres),
         "redis-stopped": lambda: outages.redis_stopped(rig(), redis),
         "disk-full": disk_full,

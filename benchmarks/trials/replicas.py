@@ -9,6 +9,8 @@ from benchmarks.trials.rig import repeating
 from tests.support.servers import wait_for
 from tests.support.site import copy_of
 
+FOLD_AFTER = 2_000  # so that the load is too large for a server to hold as changes, and needs a new snapshot
+
 
 def stay_ready(rig, encounters, servers=2):
     """With no `encounters`, there is no load."""
@@ -24,7 +26,8 @@ def stay_ready(rig, encounters, servers=2):
         return [[path.name.partition(".")[0] for path in home.glob("snapshots/*")] for home in homes]
 
     with ExitStack() as stack:
-        clients = [stack.enter_context(stack.enter_context(rig.server(home=home)).client(rig.key)) for home in homes]
+        running = [stack.enter_context(rig.server(home=home, fold_after=FOLD_AFTER)) for home in homes]
+        clients = [stack.enter_context(server.client(rig.key)) for server in running]
         with repeating(*(lambda http=http: watch(http) for http in clients)):
             if encounters:
                 many = zip(range(encounters), itertools.cycle(rig.records))

@@ -24,10 +24,11 @@ CLIENT_ID, PAGE_SIZE = "nearcase", 5
 
 
 def resources_of(path):
-    """A transaction Bundle's resources as a server would hold them, with references by type and id."""
+    """A Bundle's resources as a server would hold them, with references by type and id."""
     text = Path(path).read_text()
     for entry in json.loads(text)["entry"]:
-        text = text.replace(f'"{entry["fullUrl"]}"', '"{resourceType}/{id}"'.format_map(entry["resource"]))
+        if "fullUrl" in entry:
+            text = text.replace(f'"{entry["fullUrl"]}"', '"{resourceType}/{id}"'.format_map(entry["resource"]))
     return [entry["resource"] for entry in json.loads(text)["entry"]]
 
 
