@@ -10,6 +10,7 @@ from typing_extensions import TypedDict
 from app.cds.markdown import amount, counted, percent, table, text
 from app.query.disclosure import MIN_COUNT
 from app.query.noise import MIN_LEFT_OUT
+from app.query.predict import Predicted
 from app.query.summary_schemas import (
     Interval,
     Marks,
@@ -21,7 +22,6 @@ from app.query.summary_schemas import (
 )
 from ehr.encounter import Encounter
 from ehr.errors import Notice
-from model.prediction.predictor import Prediction
 
 MAX_SUMMARY = 139
 ROWS = 6
@@ -37,6 +37,10 @@ _DOUBTS = {
     "unknown_system": "Latest diagnosis not understood.",
 }
 _UNLIKE = ("no_close_match", "unlike_cohort", "confounded")  # with any of these, the headline names no drug
+_UNPROVEN = (
+    "**Not informative:** in testing, these predictions were not shown to beat both the commonest diagnoses "
+    "and the patient's own history."
+)
 _FEW = f"fewer than {MIN_COUNT}"
 
 Label = Callable[[str], str]
@@ -192,7 +196,7 @@ def similar_patients(
     return _card(_headline(cohort, notices, label), parts, notices, model, label)
 
 
-def next_diagnoses(answer: Prediction, model: str, history: Sequence[Encounter], label: Label) -> Card:
+def next_diagnoses(answer: Predicted, history: Sequence[Encounter], label: Label) -> Card:
     """The card leads with each diagnosis's chance, so it orders them by that, and not by degree."""
     ranked = sorted(answer["levels"]["category"], key=lambda it: -it["probability"])
 
@@ -208,10 +212,11 @@ def next_diagnoses(answer: Prediction, model: str, history: Sequence[Encounter],
     parts = [
         "What the next encounter is likely to list, **if there is another encounter**. "
         f"In the training data {percent(basis['returned'])} of encounters were followed by another{gap}.",
+        "" if answer["informative"] else _UNPROVEN,
         listing("New", recurring=False),
         listing("Recurring", recurring=True),
         "Chance is how likely that encounter is to list the diagnosis. Degree is its share of the encounter, "
         "in which a principal diagnosis weighs most, and is no risk.",
         _read_from(history),
     ]
-    return _card(summary, parts, answer["warnings"], model, label)
+    return _card(summary, parts, answer["warnings"], answer["model"], label)

@@ -68,7 +68,7 @@ def _next_diagnoses(database: Database, serving: ServingState, read: Chart, even
     if not answer["levels"]["category"]:
         return None
     answer["warnings"][:0] = read["warnings"]
-    return cards.next_diagnoses(answer, answer["model"], read["history"], _labels(serving, read))
+    return cards.next_diagnoses(answer, read["history"], _labels(serving, read))
 
 
 SERVICES = (

@@ -218,8 +218,9 @@ def test_markup_in_a_title_stays_text(pieces):
     title = "".join(["T", *pieces])
     diagnosis = {"code": "local:1", "degree": 0.5, "probability": 0.5, "in_history": False}
     answer = {"levels": {"category": [diagnosis]}, "basis": {"returned": 0.3, "median_gap_days": None}, "warnings": []}
-    card = cards.next_diagnoses(answer, "m", [{}], lambda _: title)
+    card = cards.next_diagnoses(answer | {"model": "m", "informative": False}, [{}], lambda _: title)
     tokens = MARKDOWN.parse(card["detail"])
     cell = tokens[[token.type for token in tokens].index("td_open") + 1].children
     assert [(part.type, part.content) for part in cell] == [("text", " ".join(title.split()))]
     assert len(card["summary"]) < 140
+    assert "**Not informative:**" in card["detail"]
