@@ -3,7 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,13 @@ def _streamed(blocks: Iterator[str], is_list: bool, path: Path) -> Iterator[tupl
         raise NearcaseError("invalid_json", f"{path}: A file this long must be a list, a Bundle, or a value to a line")
 
 
+def _links(start: str, path: Path) -> Iterator[tuple[Any, str]]:
+    """The links before a streamed Bundle's entries, which say whether it is one page of several."""
+    with suppress(ijson.JSONError):  # the start is only a part of the document
+        for links in islice(ijson.items(start.encode(), "link"), 1):
+            yield {"resourceType": "Bundle", "link": links}, str(path)
+
+
 def documents(path: Path, reading: Reading) -> Iterator[tuple[Any, str]]:
     """Each value with its place."""
     with open_text(path) as text:
@@ -70,4 +78,5 @@ def documents(path: Path, reading: Reading) -> Iterator[tuple[Any, str]]:
             yield from _laid_out(start, path)
         else:
             blocks = chain([start], iter(lambda: text.read(_BLOCK), ""))
+            yield from _links(start, path)
             yield from _streamed(blocks, start.lstrip().startswith("["), path)

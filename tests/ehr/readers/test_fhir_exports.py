@@ -5,6 +5,7 @@ import json
 import pytest
 
 from ehr.errors import NearcaseError
+from ehr.readers import documents
 from ehr.readers.fhir.bundle import bundle_history, bundle_units
 from ehr.terminology.trees import Concept, Terminology
 from tests.support.fhir import ICD, LOINC, SNOMED, bundle, bundle_query, coded, resource
@@ -386,3 +387,11 @@ def test_an_order_counts_from_when_it_takes_effect(export, elements, kept):
 def test_a_stay_that_starts_as_another_ends_is_a_transfer(export, start, readmitted):
     stays = encounter(), encounter("f", f"2023-05-{start}", "2023-05-09T12:00:00Z")
     assert export(*stays, as_of="2023-12-01").by_id["e"]["outcomes"]["readmitted_30d"] is readmitted
+
+
+def test_a_page_that_is_streamed_still_warns_of_the_next(convert, write, monkeypatch):
+    monkeypatch.setattr(documents, "WHOLE", 200)
+    page = {"link": [{"relation": "next", "url": "page2"}]} | bundle(PATIENT, encounter())
+    converted = convert(write("page.json", json.dumps(page, indent=1)))
+    assert len(converted.records) == 1
+    assert "partial" in converted.summary.warnings[0]
