@@ -90,6 +90,7 @@ const UNITS = new Map([
   ["kg/m2", "kg/m²"],
   ["Cel", "°C"],
   ["[degF]", "°F"],
+  ["degF", "°F"],
 ]);
 
 export const unit = (name) => UNITS.get(name) ?? name.replace(/(?<=^|\/)u(?=mol|g\b|L\b)/g, "µ");
