@@ -104,8 +104,8 @@ def findings(evaluation: Evaluation) -> Iterator[Finding]:
 
 
 def untested(evaluation: Evaluation) -> list[str]:
-    """The sexes and ages that no test encounter has."""
+    """The groups that no test encounter has."""
     parts = (evaluation["retrieval"], evaluation["prediction"])
     tested = {group["group"] for part in parts if part for group in part["groups"]}
-    expected = ["Sex: female", "Sex: male", *(f"Age: {band}" for band in AGE_BANDS)]
+    expected = ["Sex: female", "Sex: male", *(f"Age: {band}" for band in AGE_BANDS), "Main diagnosis: rare"]
     return [_name(name) for name in expected if name not in tested]

@@ -32,7 +32,7 @@ def test_a_finding_names_the_groups_for_which_an_answer_does_not_hold():
         "Too few cases to judge for: age 18-44.",
         "It runs low for age 80+: cohorts stated 0.180, and 0.290 was observed.",
     ]
-    assert untested(evaluation("better", groups)) == ["age 0-17", "age 45-64", "age 65-79"]
+    assert untested(evaluation("better", groups)) == ["age 0-17", "age 45-64", "age 65-79", "main diagnosis rare"]
 
 
 def test_a_finding_says_when_only_a_large_cohort_shows_a_gain():

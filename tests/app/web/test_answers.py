@@ -1,5 +1,6 @@
 """The page shows what the API answers, on the screen, in a file and on paper."""
 
+import json
 import math
 import re
 
@@ -13,6 +14,7 @@ from tests.support.browser import (
     broken_words,
     downloaded,
     open_patient,
+    paste,
     press,
     visit,
 )
@@ -124,6 +126,11 @@ def test_a_neighbour_shows_what_differs_and_the_unlike_stand_apart(page, hospita
     expect(twin.locator(".lacks")).to_have_text("Lacks Hypothyroidism")
     expect(page.locator(".apart .neighbor")).to_have_count(9)
     expect(page.get_by_role("row", name="Charges")).to_contain_text("1.23M")
+
+    diagnoses = ["icd10cm:I10", "icd10cm:Z33.1"]
+    paste(page, json.dumps({"age": 29, "diagnoses": diagnoses, "observations": {"loinc:2160-0": 14}}))
+    expect(page.locator("#similar .notice.grave", has_text="pregnancy")).to_be_visible()
+    expect(page.locator(".makeup").get_by_role("row", name="Creatinine")).to_contain_text("Far above the cohort")
 
 
 def test_text_stays_text_on_the_page_and_in_a_spreadsheet(page, hospital, records, model, store):
