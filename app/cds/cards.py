@@ -22,6 +22,7 @@ from app.query.summary_schemas import (
 )
 from ehr.encounter import Encounter
 from ehr.errors import Notice
+from ehr.follow_up import DEATH
 
 MAX_SUMMARY = 139
 ROWS = 6
@@ -37,6 +38,10 @@ _DOUBTS = {
     "unknown_system": "Latest diagnosis not understood.",
 }
 _UNLIKE = ("no_close_match", "unlike_cohort", "confounded")  # with any of these, the headline names no drug
+_DEATHS = {
+    "as_of": " (patients with no recorded death count as alive)",
+    "last_contact": " (only deaths during care are known, so this is not true mortality)",
+}
 _UNPROVEN = (
     "**Not informative:** in testing, these predictions were not shown to beat both the commonest diagnoses "
     "and the patient's own history."
@@ -147,6 +152,7 @@ def _event_words(event: SummaryEvent, label: Label) -> str:
     overall = "" if last["overall"] is None else f", {percent(last['overall'])} overall"
     figure = _figure(last["risk"], last["interval"], last)
     doubt = "" if event["informative"] else " (not informative)"
+    doubt += _DEATHS.get(event["censoring"], "") if event["name"] == DEATH else ""
     return f"{label(event['name'])} by {last['days']} days: {figure}{overall}{doubt}"
 
 

@@ -241,7 +241,15 @@ def _follow_up(follow_up: CohortFollowUp, everyone: _Group, noise: Noise) -> sha
         if event["n"] >= MIN_COUNT:
             group = everyone.within(event["n"])
             risks = [_risk(event["name"], row, group, noise) for row in event["at"]]
-            events.append({"name": event["name"], "n": group.shown, "informative": event["informative"], "at": risks})
+            events.append(
+                {
+                    "name": event["name"],
+                    "n": group.shown,
+                    "informative": event["informative"],
+                    "censoring": event["censoring"],
+                    "at": risks,
+                }
+            )
     return {"events": events, "next": _next(follow_up["next"], everyone, noise)}
 
 

@@ -4,6 +4,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from app.indexing.followed import Censoring
 from app.query.schemas import Titled
 from ehr.encounter import Encounter
 from ehr.errors import Notice
@@ -85,6 +86,7 @@ class SummaryEvent(TypedDict):
     name: str
     n: int
     informative: bool
+    censoring: Censoring
     at: list[SummaryRisk]
 
 

@@ -85,6 +85,7 @@ def test_small_counts_are_hidden_and_the_rest_are_rounded(hospital):
 
 def test_follow_up_is_hidden_and_rounded_too(hospital):
     shown = hospital.retrieve(PATIENT, hospital.summary)["cohort"]
+    assert {it["censoring"] for it in shown["follow_up"]["events"] if it["name"] == "relapse"} == {"stated"}
     [relapse] = [it["at"] for it in shown["follow_up"]["events"] if it["name"] == "relapse"]
     assert [(it["risk"], it["at_risk"]) for it in relapse] == [(None, None), (0.4, 30), (0.6, None)]
     assert [(it["code"], it["count"]) for it in shown["follow_up"]["next"]["diagnoses"]] == [("icd10cm:I10", 11)]
