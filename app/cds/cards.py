@@ -39,7 +39,7 @@ _DOUBTS = {
 }
 _UNLIKE = ("no_close_match", "unlike_cohort", "confounded")  # with any of these, the headline names no drug
 _DEATHS = {
-    "as_of": " (patients with no recorded death count as alive)",
+    "unknown": " (the living are followed only to their last visit, so the risk may be as low as the interval)",
     "last_contact": " (only deaths during care are known, so this is not true mortality)",
 }
 _UNPROVEN = (

@@ -19,8 +19,8 @@ from model.survival import Incidence, Integers, incidence
 Series = tuple[str, str | None]  # a time's name, and the source that it was derived for, or None where it is stated
 DAYS, STATUS, FIRST_DAY, AMOUNT = range(4)  # the columns of a table of times; FIRST_DAY is 0 for a settled time
 # Until when a patient without the event is followed: a day that the records state, the source's as-of date, or the
-# patient's last encounter.
-Censoring = Literal["stated", "as_of", "last_contact"]
+# patient's last encounter. It is unknown where a source records later deaths, and does not say that it knows of all.
+Censoring = Literal["stated", "as_of", "last_contact", "unknown"]
 _LATER_DEATHS = 0.25  # a source knows of deaths outside its care if at least this share of its deaths are such
 _MISDATED = 0.05  # this share of deaths may precede a "last seen alive" date, by mistake
 
@@ -70,6 +70,7 @@ class Followed:
 
     series: dict[Series, Counted] = field(default_factory=dict)
     as_of: dict[str, int] = field(default_factory=dict)  # each source's day number
+    knows_all_deaths: bool = False  # what to assume where the censoring is unknown
     _overall: dict[str, Incidence | None] = field(default_factory=dict, init=False)
 
     def updated(self, amounts: Iterable[tuple[Key, int]]) -> "Followed":
@@ -98,7 +99,8 @@ class Followed:
                 by_source[source][name] = counted
         for source, own in by_source.items():
             as_of = self.as_of.get(source) or max(int(it.present[:, FIRST_DAY].max(initial=0)) for it in own.values())
-            found |= {(name, source): shown for name, shown in _death_readings(own, as_of).items()}
+            deaths = _death_readings(own, as_of, self.knows_all_deaths)
+            found |= {(name, source): shown for name, shown in deaths.items()}
             if own[READMISSION].total(OCCURRED):
                 found[READMISSION, source] = Shown(READMISSION, "as_of", as_of, _longest(own[READMISSION], as_of))
         return {key: shown for key, shown in found.items() if len(self.series.get(key, NOTHING).present)}
@@ -111,11 +113,18 @@ class Followed:
             counts[shown.event, shown.censoring] += int(self.series[key].table[:, AMOUNT].sum())
         return dict(sorted(counts, key=lambda pair: (counts[pair], pair)))
 
+    @cached_property
+    def at_best(self) -> "Followed":
+        """The same times, where everybody with no recorded death is taken to be alive if the censoring is unknown."""
+        return Followed(self.series, self.as_of, knows_all_deaths=True)
+
     def overall(self, event: str) -> Incidence | None:
         if event not in self._overall:
             own = [(self.series[key].present, shown) for key, shown in self.shown.items() if shown.event == event]
             parts = [np.stack((*_seen_by(table, it), table[:, AMOUNT])) for table, it in own]
             days, status, amounts = np.concatenate([np.empty((3, 0), np.int64), *parts], axis=1)
+            if self.censoring.get(event) == "unknown":
+                _end_with_the_living(days, status)
             kept = days >= 0
             self._overall[event] = incidence(days[kept], status[kept], amounts[kept]) if kept.any() else None
         return self._overall[event]
@@ -135,14 +144,22 @@ class Followed:
                         days, status = time if len(time) == 2 else _one_seen_by(time, own)
                         if days >= 0:
                             rows[own.event] += (days, status, place)
-        return {name: np.array(numbers, np.int64).reshape(-1, 3).T for name, numbers in rows.items()}
+        found = {name: np.array(numbers, np.int64).reshape(-1, 3).T for name, numbers in rows.items()}
+        if DEATH in found and self.censoring.get(DEATH) == "unknown":
+            _end_with_the_living(found[DEATH][DAYS], found[DEATH][STATUS])
+        return found
 
 
-def _death_readings(own: Mapping[str, Counted], as_of: int) -> dict[str, Shown]:
-    """Chooses the readings of one source's times to death, so that its living and its dead are followed alike.
+def _end_with_the_living(days: Integers, status: Integers) -> None:
+    """Ends follow-up with that of the last living patient. Past it only the dead are followed, and the risk is 1."""
+    if (status == CENSORED).any():
+        last = days[status == CENSORED].max()
+        status[days > last] = CENSORED
+        days[days > last] = last
 
-    Following the dead to their deaths, and the living only to their last visits, would overstate the risk.
-    """
+
+def _death_readings(own: Mapping[str, Counted], as_of: int, knows_all_deaths: bool) -> dict[str, Shown]:
+    """Chooses the readings of one source's times to death. Nobody counts as alive for longer than the records say."""
     dead = own[readings.DEAD_AT_DEATH]
     later = dead.total(OCCURRED) - own[readings.DEAD_AT_CONTACT].total(OCCURRED)
     # Nobody dies before they were last seen alive, while a source that states a cutoff has many deaths before it.
@@ -153,7 +170,8 @@ def _death_readings(own: Mapping[str, Counted], as_of: int) -> dict[str, Shown]:
         # Most of the living have a `followed_until`. The dead need none.
         chosen |= {readings.DEAD_AT_DEATH: "stated", readings.ALIVE_AT_CONTACT: "stated"}
     elif later and later >= _LATER_DEATHS * dead.total(OCCURRED):
-        chosen |= {readings.DEAD_AT_DEATH: "as_of", readings.ALIVE_AT_AS_OF: "as_of"}
+        alive = readings.ALIVE_AT_AS_OF if knows_all_deaths else readings.ALIVE_AT_CONTACT
+        chosen |= dict.fromkeys((readings.DEAD_AT_DEATH, alive), "as_of" if knows_all_deaths else "unknown")
     else:
         chosen |= {readings.DEAD_AT_CONTACT: "last_contact", readings.ALIVE_AT_CONTACT: "last_contact"}
     if not any(own[name].total(OCCURRED) for name in chosen):

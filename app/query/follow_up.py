@@ -101,15 +101,30 @@ def summarize(
     """`followed` and `amounts` describe the whole store."""
     times = followed.times(cohort)
     events = [
-        _event(name, times[name], followed, informative.get(name, False), horizons)
+        _event(name, times[name], cohort, followed, informative.get(name, False), horizons)
         for name in sorted(times, key=lambda name: (name != DEATH, name != READMISSION, name))
     ]
     return {"events": events, "next": _next_encounters(cohort, amounts, terminology)}
 
 
-def _event(name: str, times: Integers, followed: Followed, informative: bool, horizons: Sequence[int]) -> EventCurve:
+def _event(
+    name: str,
+    times: Integers,
+    cohort: Sequence[FollowUp],
+    followed: Followed,
+    informative: bool,
+    horizons: Sequence[int],
+) -> EventCurve:
     days, status, _ = times
-    own, overall = incidence(days, status), followed.overall(name)
+    own, overall, censoring = incidence(days, status), followed.overall(name), followed.censoring.get(name, "stated")
+    at_best = followed.at_best.times(cohort).get(name) if censoring == "unknown" else None
+    least = None if at_best is None else incidence(at_best[0], at_best[1])
+
+    def interval_by(day: int) -> tuple[float, float] | None:
+        """If the source knows of every death, the risk is lower than `own`. The interval reaches down to cover that."""
+        interval, lower = own.interval_by(day), least and least.interval_by(day)
+        return (min(interval[0], lower[0]), interval[1]) if interval and lower else interval
+
     event_days = sorted(days[status == OCCURRED].tolist())
     steps = sorted({0, *event_days})
     return {
@@ -118,15 +133,15 @@ def _event(name: str, times: Integers, followed: Followed, informative: bool, ho
         "count": len(event_days),
         "until": own.days[-1],
         "informative": informative,
-        "censoring": followed.censoring.get(name, "stated"),
+        "censoring": censoring,
         "curve": [(day, own.risk_by(day) or 0.0) for day in steps],
-        "band": [(day, *interval) for day in steps if (interval := own.interval_by(day))],
+        "band": [(day, *interval) for day in steps if (interval := interval_by(day))],
         "overall_curve": _overall_curve(followed, name, max(horizons)),
         "at": [
             {
                 "days": day,
                 "risk": own.risk_by(day),
-                "interval": own.interval_by(day),
+                "interval": interval_by(day),
                 "count": bisect_right(event_days, day),
                 "at_risk": own.at_risk_on(day),
                 "overall": overall.risk_by(day) if overall else None,

@@ -16,7 +16,7 @@ _WORST_FIRST: tuple[Result, ...] = ("too_few", "worse", "unclear", "better")
 _EXCEPTIONS = {"worse": "Worse for", "unclear": "No clear gain for", "too_few": "Too few cases to judge for"}
 _NOTABLE_BIAS = 0.1  # as a share of the observed figure
 _CENSORING = {
-    "as_of": "Deaths that the records do not know of count as survival.",
+    "unknown": "The living count only until their last visit, so the risks and what was observed may both run high.",
     "last_contact": "Patients count only until their last visit, so deaths outside care are not scored.",
 }
 

@@ -55,7 +55,7 @@ def death_among(patients, as_of, horizons=(365,)):
     return death["censoring"], *(at["risk"] for at in death["at"])
 
 
-@pytest.mark.parametrize("who_has_followed_until", ["nobody", "the living", "everyone", "last seen alive"])
+@pytest.mark.parametrize("who_has_followed_until", ["the living", "everyone", "last seen alive"])
 def test_the_risk_of_death_is_true_however_a_source_states_its_follow_up(who_has_followed_until):
     random, patients = np.random.default_rng(0), []
     lives = np.ceil(random.exponential(1_000, 2_000))
@@ -63,19 +63,26 @@ def test_the_risk_of_death_is_true_however_a_source_states_its_follow_up(who_has
         record, died = stay(day(start), day(start + min(life, 5))), start + life <= 1_000
         if died:
             record["death"] = day(start + life)
-        if who_has_followed_until == "everyone" or (who_has_followed_until != "nobody" and not died):
+        if who_has_followed_until == "everyone" or not died:
             record["followed_until"] = day(1_000)
         elif who_has_followed_until == "last seen alive":
             record["followed_until"] = day(start + life // 2)
         patients.append([record])
-    censoring = "as_of" if who_has_followed_until == "nobody" else "stated"
-    assert death_among(patients, day(1_000)) == (censoring, pytest.approx((lives <= 365).mean(), abs=0.015))
+    assert death_among(patients, day(1_000)) == ("stated", pytest.approx((lives <= 365).mean(), abs=0.015))
 
 
-def test_deaths_are_followed_past_the_latest_encounter_but_not_into_the_future():
-    deaths = [{"death": day(100)}, {"death": day(800)}, {"death": "2999-01-01"}, {}]
-    patients = [[stay(day(0), day(5), **death)] for death in deaths]
-    assert death_among(patients, day(0), (365, 800, 801)) == ("as_of", 0.25, 0.5, None)
+def test_later_deaths_with_no_followed_until_give_no_risk_past_the_last_living_patient():
+    patients = [[stay(day(0), day(5), **death)] for death in ({"death": day(3)}, {"death": day(100)}, {}, {})]
+    assert death_among(patients, day(1_000), (5, 365)) == ("unknown", 0.25, None)
+
+
+def test_with_no_followed_until_the_interval_covers_the_risk_that_holds_if_every_death_is_known():
+    dead = [[stay(day(0), day(5), death=day(100))] for _ in range(100)]
+    living = [[stay(day(0), day(400 if n < 100 else 5))] for n in range(900)]
+    stored = values(dead + living, as_of=day(1_000))
+    (at,) = summary(stored, stored, day(1_000), [365])["death"]["at"]
+    assert at["risk"] == pytest.approx(100 / 200)
+    assert 0.08 < at["interval"][0] < 100 / 1_000 and at["interval"][1] > at["risk"]
 
 
 def test_a_stray_death_at_home_does_not_make_a_ward_know_of_them_all():

@@ -12,7 +12,9 @@ import { doubtNote, doubtTag, HIDDEN, rateLegend, rateRow, rateTable, scaleFor, 
 const DIAGNOSES = 10;
 const CLOCKS = { readmission: "from a live discharge" };
 const DEATHS = {
-  as_of: "Patients with no recorded death count as alive, so the risk is too low if the records miss some deaths.",
+  unknown:
+    "These records do not say how long the living were followed, so each counts until their last visit. If every " +
+    "death is recorded, the risk is nearer the low end of the interval.",
   last_contact:
     "These records know only of deaths during care, and follow each patient until their last visit. This is the " +
     "risk for those who stayed in care or came back, and is not the mortality of all such patients.",
