@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from app.indexing.population import Population
 from app.indexing.serving import ServingState
-from app.query import follow_up, makeup, unlike
+from app.query import follow_up, makeup
 from app.query.filters import is_confounded
 from app.query.schemas import Cohort, CohortOutcome, RetrieveQuery, Share, Treatment
 from app.store.statistics import treatment_counts
@@ -120,7 +120,6 @@ def summarize(
         warnings.append({"code": "confounded", "detail": _CONFOUNDED, "items": []})
     if len(records) < SMALL:
         warnings.append({"code": "small_cohort", "detail": _SMALL_COHORT, "items": []})
-    warnings += unlike.notices(query, records)
     horizons = request.get("horizons", follow_up.HORIZONS)
     return {
         "size": len(records),

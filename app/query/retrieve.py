@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from app.indexing.serving import ServingState
-from app.query import cohort, filters
+from app.query import cohort, filters, unlike
 from app.query.candidates import Lengths
 from app.query.rank import Ranking, rank
 from app.query.schemas import Neighbor, Retrieved, RetrieveQuery, the_one_of
@@ -64,7 +64,7 @@ def retrieve(
     if choose:
         ranking = ranking._replace(cohort=choose(ranking.cohort))
     rows = list(dict.fromkeys(ranking.cohort + ranking.ids))
-    records, followed = reading.by_rows_followed(database, rows)
+    records, followed, earlier = reading.by_rows(database, rows)
     by_row, members = dict(zip(rows, records, strict=True)), records[: len(ranking.cohort)]
 
     neighbors = _neighbors(retriever, query, ranking, [by_row[row] for row in ranking.ids], serving)
@@ -80,7 +80,7 @@ def retrieve(
         answer["cohort"], about_cohort = cohort.summarize(
             members, followed[: len(members)], patient.encounter, request, serving
         )
-        warnings += about_cohort
+        warnings += about_cohort + unlike.notices(patient.encounter, members, patient.history, earlier[: len(members)])
     if given == "bundle":
         answer["query"], answer["history"] = patient.encounter, patient.encounters
     return answer

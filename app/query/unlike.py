@@ -1,9 +1,11 @@
-"""Warns where most of a cohort differ from the patient in a way that changes treatment: pregnancy, or age."""
+"""Warns where most of a cohort differ from the patient in pregnancy, in age, or in how often they have come."""
 
 from collections.abc import Sequence
+from statistics import median
 
 from ehr.encounter import Encounter, Record
 from ehr.errors import Notice
+from ehr.history import History
 from model.prediction.possible import kinds_of
 from model.retrieval.facts import ADULT
 
@@ -11,6 +13,11 @@ _NOT_PREGNANT = (
     "This patient has a diagnosis of pregnancy and most of the cohort do not, so their treatments may be unsafe"
 )
 _OTHER_AGE = "Most of the cohort are much {} than this patient, so their treatments and outcomes may not apply"
+_FEWER_VISITS = (
+    "Most of the cohort had far fewer earlier encounters than this patient, so their rates of readmission and other "
+    "outcomes may be too low"
+)
+_MANY_VISITS = 4
 
 
 def _is_pregnant(encounter: Encounter) -> bool:
@@ -22,7 +29,10 @@ def like_age(age: float) -> float:
     return min(2 + age, 5 + age / 5) if age < ADULT else 10 + age / 5
 
 
-def notices(query: Encounter, cohort: Sequence[Record]) -> list[Notice]:
+def notices(
+    query: Encounter, cohort: Sequence[Record], history: History | None = None, earlier: Sequence[int] = ()
+) -> list[Notice]:
+    """`earlier` has each member's number of earlier encounters."""
     details = []
     if _is_pregnant(query) and 2 * sum(map(_is_pregnant, cohort)) < len(cohort):
         details.append(_NOT_PREGNANT)
@@ -32,4 +42,7 @@ def notices(query: Encounter, cohort: Sequence[Record]) -> list[Notice]:
             details.append(_OTHER_AGE.format("older"))
         elif ages and ages[len(ages) // 2] < age - like_age(age):
             details.append(_OTHER_AGE.format("younger"))
+    visits = history.encounters if history else 0
+    if visits >= _MANY_VISITS and earlier and 2 * median(earlier) < visits:
+        details.append(_FEWER_VISITS)
     return [{"code": "unlike_cohort", "detail": ". ".join(details), "items": []}] if details else []

@@ -1,7 +1,7 @@
 """Reads stored encounters. A row is visible once its write has a revision."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from sqlalchemy import (
@@ -28,9 +28,17 @@ REVISION = select(writes.c.revision).where(writes.c.id == encounters.c.write_id)
 VISIBLE = REVISION.is_not(None)
 
 
+class Found(NamedTuple):
+    """Some stored encounters, what followed each, and how many earlier encounters its patient has."""
+
+    records: list[Record]
+    followed: list[FollowUp]
+    earlier: list[int]
+
+
 def _by_rows(database: Database) -> ClauseElement:
     rows = database.each_of("rows")
-    wanted = select(rows.c.value, encounters.c.record, encounters.c.follow_up)
+    wanted = select(rows.c.value, encounters.c.record, encounters.c.follow_up, encounters.c.position)
     return wanted.join_from(rows, encounters, encounters.c.row_id == rows.c.value)
 
 
@@ -46,22 +54,17 @@ def _by_patient(_: Database) -> ClauseElement:
     return _with(encounters.c.patient_id)
 
 
-def _in_order(database: Database, rows: Sequence[int]) -> list[Any]:
-    found = {row[0]: row for row in database.quick(_by_rows, rows=database.listed(rows))}
-    if len(found) < len(rows):
+def by_rows(database: Database, rows: Sequence[int]) -> Found:
+    """In this order. Raises `Stale` if one of the rows has been deleted or replaced since the search."""
+    by_row = {row[0]: row for row in database.quick(_by_rows, rows=database.listed(rows))}
+    if len(by_row) < len(rows):
         raise Stale
-    return [found[row] for row in rows]
-
-
-def by_rows(database: Database, rows: Sequence[int]) -> list[Record]:
-    """The records in this order. Raises `Stale` if one has been deleted or replaced since the search."""
-    return [orjson.loads(record) for _, record, _ in _in_order(database, rows)]
-
-
-def by_rows_followed(database: Database, rows: Sequence[int]) -> tuple[list[Record], list[FollowUp]]:
-    """As `by_rows`, with what followed each encounter."""
-    found = _in_order(database, rows)
-    return [orjson.loads(text) for _, text, _ in found], [orjson.loads(text) if text else {} for _, _, text in found]
+    found = [by_row[row] for row in rows]
+    return Found(
+        [orjson.loads(record) for _, record, _, _ in found],
+        [orjson.loads(follow_up) if follow_up else {} for _, _, follow_up, _ in found],
+        [position for _, _, _, position in found],
+    )
 
 
 def encounter(database: Database, encounter_id: str) -> Record:

@@ -207,3 +207,20 @@ def test_diagnoses_that_are_the_labels_decide_who_is_comparable_and_not_the_orde
     assert told.ids == blind.ids and all(blind.comparable)
     assert told.comparable == ["icd10cm:I10" in records[row]["diagnoses"] for row in told.ids]
     assert len(told.cohort) == 50 and all("icd10cm:I10" in records[row]["diagnoses"] for row in told.cohort)
+
+
+def test_a_frequent_returner_is_told_when_the_cohort_had_come_far_less_often(site):
+    def stays(patient, count):
+        return [
+            patient | {"encounter_id": f"{patient['patient_id']}-{n}", "start": f"202{n}-01-01"} for n in range(count)
+        ]
+
+    def details(count):
+        answer = site.retrieve(None, history=stays(people("new", 1, "A20.0", ages=(70, 70))[0], count))
+        return " ".join(warning["detail"] for warning in answer["warnings"])
+
+    site.store(*people("once", 12, "A20.0", ages=(70, 70)))
+    assert "fewer earlier encounters" in details(6) and "fewer earlier encounters" not in details(2)
+    often = [stays(patient, 6) for patient in people("often", 30, "A20.0", ages=(70, 70))]
+    site.store(*(stay for own in often for stay in own))
+    assert "fewer earlier encounters" not in details(6)
