@@ -35,6 +35,8 @@ def latency(bench, size):
         for start in range(0, len(queries), BLOCK):
             if start % READ_EVERY == 0:
                 read_into_cache(settings)
+                for caller in (ours, theirs):  # a large store takes so long to read that a server hangs up
+                    caller.connection.close()
             for kind, (caller, path, bodies) in kinds.items():
                 times[kind] += caller.post(path, bodies[start : start + BLOCK])
     return {kind: spread(taken[BLOCK:]) for kind, taken in times.items()}
