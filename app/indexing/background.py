@@ -75,7 +75,7 @@ def compact(service: Service) -> None:
 
 def build_announced(service: Service, snapshot: replicas.Announcement) -> None:
     """Builds the snapshot, unless this server has it or another of its processes is building one."""
-    folder = snapshots.root(service) / f"{snapshot.model_id}.{snapshot.at.write_id}.{snapshot.draft}"
+    folder = snapshots.folder_of(service, snapshot.model_id, snapshot.at, snapshot.draft)
     with snapshots.lock(service, wait=False) as held:
         if held and not folder.exists():
             with replicas.holding_up_commit(service.database):

@@ -39,6 +39,10 @@ def root(service: Service) -> Path:
     return service.settings.home / "snapshots"
 
 
+def folder_of(service: Service, model_id: str, at: State, draft: int) -> Path:
+    return root(service) / f"{model_id}.{at.write_id}.{draft}"
+
+
 def _shards(service: Service) -> str:
     with service.database.connected() as connection:
         return " ".join(cluster.attached(connection))
@@ -123,7 +127,7 @@ def build(
 
             sharding.build(service, compaction, (model_id, at.write_id, draft), chunks(), removed)
         else:
-            write_snapshot(root(service) / f"{model_id}.{at.write_id}.{draft}", chunks(), service.settings.device)
+            write_snapshot(folder_of(service, model_id, at, draft), chunks(), service.settings.device)
 
     try:
         write()
